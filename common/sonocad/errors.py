@@ -1,0 +1,19 @@
+"""The errors that users are meant to read."""
+
+from collections.abc import Iterable
+
+
+class SonocadError(ValueError):
+    """A fault in the user's input. Its message names the file, row or option, and the remedy."""
+
+
+class ImageError(SonocadError):
+    """One image or mask cannot be used. In a batch it costs that row alone."""
+
+
+class Refusal(SonocadError):
+    """The job cannot start. It carries every problem found, so that one round of edits mends them all."""
+
+    def __init__(self, problems: str | Iterable[str]) -> None:
+        self.problems = [problems] if isinstance(problems, str) else list(problems)
+        super().__init__("\n".join(self.problems))

@@ -1,0 +1,1 @@
+"""Transforms on (channel, row, column) arrays, as array and dictionary pairs."""
