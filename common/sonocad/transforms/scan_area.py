@@ -1,0 +1,167 @@
+"""The part of a scanner's screen that holds the scan."""
+
+import numpy as np
+from scipy import ndimage
+
+from sonocad.errors import ImageError
+
+_GRID = 160  # cells along the longer side
+_ECHO = 14  # grey levels above the screen from which a cell is surely lit
+
+
+def find_scan_area(image: np.ndarray) -> np.ndarray:
+    """Return a (row, column) mask of the scan, without the header, rulers, grey bar, traces and side text.
+
+    The image is cut into small cells. A cell is tissue if it has texture and none of its pixels has the
+    screen's own level, which shows between letters. An opening drops what is thin, and the large pieces
+    that remain are the scan. Every probe's field is convex or nearly so, so their convex hull brings back
+    shadows and anechoic lesions. A field as wide at the skin as anywhere is completed to a rectangle, which
+    is carried on through the dark wherever it fades out instead of ending at an edge.
+
+    Args:
+        image: (channel, row, column), with 1 or 3 channels on a 0-255 scale.
+
+    Returns:
+        The mask. It is all True if no scan can be told from a screen, as in a blank image.
+    """
+    cells, step = _scan_cells(image)
+    mask = cells.repeat(step, axis=0).repeat(step, axis=1)
+    return np.ascontiguousarray(mask[: image.shape[1], : image.shape[2]])
+
+
+def scan_box(image: np.ndarray) -> tuple[int, int, int, int]:
+    """Return the bounding box of :func:`find_scan_area` as ``x0, y0, x1, y1``, end excluded."""
+    cells, step = _scan_cells(image)
+    x0, y0, x1, y1 = _bounds(cells)
+    return x0 * step, y0 * step, min(x1 * step, image.shape[2]), min(y1 * step, image.shape[1])
+
+
+def as_bytes(image: np.ndarray) -> np.ndarray:
+    """Return a (channel, row, column) image on a 0-255 scale as uint8, without a copy if it is that."""
+    array = np.asarray(image)
+    if array.ndim != 3 or array.shape[0] not in (1, 3) or not array.size:
+        raise ImageError(
+            f"Expected a (channel, row, column) image with 1 or 3 channels, but got the shape {array.shape}."
+        )
+    if array.dtype == np.uint8:
+        return array
+    return np.rint(np.fmin(np.fmax(array, 0), 255)).astype(np.uint8)  # fmax also takes NaN to 0
+
+
+def _scan_cells(image: np.ndarray) -> tuple[np.ndarray, int]:
+    """Return the scan area on a coarse grid, and the side of a cell in pixels."""
+    grey = as_bytes(image).max(axis=0)
+    step = max(2, round(max(grey.shape) / _GRID))
+    grey = np.pad(grey, [(0, -size % step) for size in grey.shape], mode="edge")
+    pixels = np.stack([grey[y::step, x::step] for y in range(step) for x in range(step)])
+    low, high, mean = pixels.min(axis=0), pixels.max(axis=0), pixels.mean(axis=0, dtype=np.float32)
+
+    flat = high - low <= 1
+    screen = _screen_level(low, flat)
+    band = _bands(mean, flat, screen)
+    # A screen may be grey, and then tissue can be darker than it.
+    lit = np.maximum(low.astype(int) - screen, screen - high.astype(int)) * ~band[:, None]
+    panel = ndimage.maximum_filter(high, 3) - ndimage.minimum_filter(low, 3) <= 1
+    core = _large_pieces((lit > _ECHO) & ~(panel & (low < 250)))
+    if not core.any():
+        core = _large_pieces((lit > 1) & ~panel)
+    if not core.any():
+        return np.ones_like(core), step
+
+    # What lies beside the near field is not scan, and shows the noise to stay above: in MR, that of air.
+    area = _hull(core)
+    _, top, _, bottom = _bounds(area)
+    beside = ~area & ~band[:, None]
+    beside[(top + bottom) // 2 :] = False
+    offset = np.abs(mean - screen)
+    noise = min(2 * float(np.percentile(offset[beside], 60)), _ECHO) if beside.sum() > area.shape[1] else 0
+    faint = (offset > noise + 0.5) & ~band[:, None] & ((lit > _ECHO) | (high - low <= 2 * _ECHO))
+    faint[:top] = False
+    faint = ndimage.binary_propagation(core, mask=_opened(faint) | core)
+    return _completed(_hull(faint), offset, band), step
+
+
+def _screen_level(level: np.ndarray, flat: np.ndarray) -> int:
+    """Return the commonest level of the flat cells along the frame, or black if they are few."""
+    frame = flat.copy()
+    frame[2:-2, 2:-2] = False
+    counts = np.bincount(level[frame], minlength=256)
+    counts[:_ECHO] *= 3  # a header and a footer may hold more of the frame than a black screen does
+    return int(counts.argmax()) if counts.max() > 2 * max(level.shape) else 0
+
+
+def _bands(mean: np.ndarray, flat: np.ndarray, screen: int) -> np.ndarray:
+    """Return the rows of headers and footers: those painted from side to side in one level."""
+    level = np.median(mean, axis=1)
+    even = (flat & (np.abs(mean - level[:, None]) <= 1)).mean(axis=1)
+    painted = (even > 0.4) & (np.abs(level - screen) > _ECHO)
+    # Rows that are full of text show little paint, but lie between rows that do.
+    gap = np.ones(max(3, len(level) // 12) | 1, bool)
+    return ndimage.minimum_filter(ndimage.maximum_filter(painted, footprint=gap), footprint=gap)
+
+
+def _opened(cells: np.ndarray) -> np.ndarray:
+    """Drop whatever is as thin as a line of text or a grey bar."""
+    size = max(3, max(cells.shape) // 26) | 1
+    return ndimage.maximum_filter(ndimage.minimum_filter(cells, size, mode="constant"), size)
+
+
+def _large_pieces(cells: np.ndarray) -> np.ndarray:
+    """Keep the largest thick piece, and those that can rival it, like the other half of a split screen."""
+    labels, count = ndimage.label(_opened(cells))
+    sizes = np.bincount(labels.ravel())
+    sizes[0] = 0
+    if not count or sizes.max() < cells.size / 200:
+        return np.zeros_like(cells)
+    return (sizes >= 0.15 * sizes.max())[labels]
+
+
+def _hull(cells: np.ndarray) -> np.ndarray:
+    """Return the convex hull, as the span between the envelopes of the rows' two ends."""
+    rows = np.flatnonzero(cells.any(axis=1))
+    span = np.arange(rows[0], rows[-1] + 1)
+    hull = np.zeros_like(cells)
+    hull[span] = True
+    for flip in (1, -1):
+        chain: list[tuple[int, int]] = []
+        for y, x in zip(rows.tolist(), cells[rows, ::flip].argmax(axis=1).tolist(), strict=True):
+            while len(chain) > 1:
+                (ya, xa), (yb, xb) = chain[-2:]
+                if (xb - xa) * (y - ya) < (x - xa) * (yb - ya):
+                    break
+                chain.pop()
+            chain.append((y, x))
+        start = np.interp(span, *np.transpose(chain))
+        hull[span, ::flip] &= np.arange(cells.shape[1]) >= start[:, None] - 0.5
+    return hull
+
+
+def _completed(area: np.ndarray, offset: np.ndarray, band: np.ndarray) -> np.ndarray:
+    """Give a linear probe's field its corners, and the parts that are too dark to be seen."""
+    x0, y0, x1, y1 = _bounds(area)
+    height, width = area.shape
+    if area[y0 : y0 + max(2, (y1 - y0) // 12)].any(axis=0).sum() < 0.85 * (x1 - x0):
+        return area
+
+    def fades(edge: np.ndarray) -> bool:
+        return bool(np.median(edge) < _ECHO / 2)
+
+    # With nothing above the skin the screen has been cropped away, and text further down is on the scan.
+    cropped = y0 <= 0.06 * height and not band[:y0].any()
+    if fades(offset[max(y0, y1 - 3) : y1, x0:x1]):
+        stop = band if cropped else band | (offset[:, x0:x1] > 3 * _ECHO).any(axis=1)
+        y1 += int(np.append(stop[y1:], True).argmax())
+    if cropped:
+        # Without skin contact, a side of the field is dark from the top down.
+        if fades(offset[y0:y1, x0 : x0 + 3]) and offset[y0 + 2 :, :x0].max(initial=0) < 3 * _ECHO:
+            x0 = 0
+        if fades(offset[y0:y1, max(x0, x1 - 3) : x1]) and offset[y0 + 2 :, x1:].max(initial=0) < 3 * _ECHO:
+            x1 = width
+    area = np.zeros_like(area)
+    area[y0:y1, x0:x1] = True
+    return area
+
+
+def _bounds(cells: np.ndarray) -> tuple[int, int, int, int]:
+    rows, columns = np.flatnonzero(cells.any(axis=1)), np.flatnonzero(cells.any(axis=0))
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1
