@@ -1,0 +1,88 @@
+"""The values stored in a DICOM file, the same under pydicom 2 and 3 and with no plug-in."""
+
+from io import BytesIO
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+import pydicom
+from PIL import Image
+from pydicom import Dataset, encaps, uid
+
+from sonocad.images.dicom_tags import frame_count
+from sonocad.images.faults import Unusable, muted_stderr
+
+_PYDICOM_2 = pydicom.__version__.startswith("2.")
+_BY_PYDICOM = (*uid.UncompressedTransferSyntaxes, uid.RLELossless, uid.JPEG2000Lossless, uid.JPEG2000)
+_BY_ITK = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
+_LAYOUT = (
+    *("SamplesPerPixel", "PlanarConfiguration", "NumberOfFrames", "Rows", "Columns"),
+    *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"),
+)
+
+
+def stored_values(dataset: Dataset) -> tuple[np.ndarray, str]:
+    """The (frame, row, column, sample) values and the colour space they are in. This uses `dataset` up."""
+    syntax, space = dataset.file_meta.TransferSyntaxUID, dataset.PhotometricInterpretation
+    shape = (frame_count(dataset), dataset.Rows, dataset.Columns, dataset.SamplesPerPixel)
+    if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and dataset.BitsAllocated == 8:
+        values = _by_pillow(dataset, shape)
+        space = "RGB" if dataset.SamplesPerPixel == 3 else space
+    elif syntax in _BY_PYDICOM:
+        values = _by_pydicom(dataset)
+    elif syntax in _BY_ITK:
+        values = _by_itk(dataset)
+    else:
+        raise Unusable(f"is compressed as {syntax.name}, which cannot be read; export it uncompressed")
+    if values.dtype.kind in "iu" and (spare := 8 * values.itemsize - dataset.BitsStored) > 0:
+        values = (values << spare) >> spare  # the spare bits may hold an overlay, or lack the sign
+    return values.reshape(shape), space
+
+
+def _by_pydicom(dataset: Dataset) -> np.ndarray:
+    if not _PYDICOM_2:
+        dataset.pixel_array_options(raw=True)  # leaves YBR alone, as version 2 does
+    elif dataset.file_meta.TransferSyntaxUID == uid.ExplicitVRBigEndian:
+        element = dataset["PixelData"]
+        if dataset.BitsAllocated == 8 and element.VR == "OW":  # bytes swapped in pairs, as version 3 knows
+            element.value = np.frombuffer(element.value, np.uint16).byteswap().tobytes()
+    return dataset.pixel_array
+
+
+def _by_pillow(dataset: Dataset, shape: tuple[int, ...]) -> np.ndarray:
+    """Lossy JPEG. pydicom 2's own use of Pillow fails on RGB since Pillow 10.1."""
+    split: Any = vars(encaps)["generate_pixel_data_frame" if _PYDICOM_2 else "generate_frames"]
+    streams = split(dataset.PixelData, **{"nr_frames" if _PYDICOM_2 else "number_of_frames": shape[0]})
+    values = np.empty(shape, np.uint8)
+    for frame, stream in zip(values, streams, strict=True):
+        image = Image.open(BytesIO(stream), formats=("JPEG",))
+        if image.size != (dataset.Columns, dataset.Rows):
+            raise Unusable("holds a picture of another size than it declares; export it again")
+        # With no marker to name the colour space, libjpeg takes RGB for YCbCr. Asking for that keeps it as is.
+        unmarked = not {"jfif", "adobe"} & image.info.keys() and _component_names(image) != b"RGB"
+        if unmarked and dataset.PhotometricInterpretation == "RGB":
+            image.draft("YCbCr", None)
+        frame[:] = np.atleast_3d(np.asarray(image))
+    return values
+
+
+def _component_names(jpeg: Any) -> bytes:
+    return bytes(component[0] for component in jpeg.layer)
+
+
+def _by_itk(dataset: Dataset) -> np.ndarray:
+    """Lossless JPEG, 12-bit JPEG and JPEG-LS.
+
+    ITK reads only files, and applies palettes and rescaling in its own way, so it gets a copy of bare values.
+    """
+    import SimpleITK as sitk
+
+    for tag in set(dataset.keys()) - set(map(pydicom.tag.Tag, _LAYOUT)):
+        del dataset[tag]
+    dataset.PhotometricInterpretation = "MONOCHROME2" if dataset.SamplesPerPixel == 1 else "RGB"
+    dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = uid.UltrasoundMultiFrameImageStorage
+    with TemporaryDirectory() as folder, muted_stderr():
+        bare = Path(folder, "bare.dcm")
+        dataset.save_as(bare)
+        return sitk.GetArrayFromImage(sitk.ReadImage(str(bare), imageIO="GDCMImageIO"))

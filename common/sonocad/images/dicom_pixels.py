@@ -1,0 +1,50 @@
+"""From the values stored in a DICOM file to grey levels or RGB."""
+
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.pixel_data_handlers.util import apply_color_lut, apply_modality_lut, convert_color_space
+
+from sonocad.images.dicom_codecs import stored_values
+from sonocad.images.dicom_tags import frame_tags, read_dataset
+from sonocad.images.faults import Unusable
+
+
+def read_pixels(path: Path, tags: Dataset) -> np.ndarray:
+    """(frame, row, column, channel) in the modality's units, with MONOCHROME1 not yet inverted."""
+    values, space = stored_values(read_dataset(path, pixels=True))
+    if space in ("MONOCHROME1", "MONOCHROME2"):
+        return _rescale(values, tags)
+    if space == "PALETTE COLOR":
+        return _palette(tags, size=int(values.max()) + 1)[values[..., 0]]
+    if space in ("YBR_FULL", "YBR_FULL_422"):  # frame by frame, since the conversion works in floats
+        return np.stack([convert_color_space(frame, "YBR_FULL", "RGB") for frame in values])
+    if space in ("RGB", "YBR_ICT", "YBR_RCT"):  # JPEG 2000 undoes its own colour transforms
+        return values
+    raise Unusable("is in a colour space that cannot be read; export it as RGB or grey")
+
+
+def _rescale(values: np.ndarray, tags: Dataset) -> np.ndarray:
+    scales = [frame_tags(tags, frame, "PixelValueTransformationSequence") for frame in range(len(values))]
+    if not any(
+        scale.get("RescaleSlope") not in (None, 1)
+        or scale.get("RescaleIntercept")
+        or "ModalityLUTSequence" in scale
+        for scale in scales
+    ):
+        return values
+    return np.stack(
+        [apply_modality_lut(*pair).astype(np.float32) for pair in zip(values, scales, strict=True)]
+    )
+
+
+def _palette(tags: Dataset, *, size: int) -> np.ndarray:
+    """The first `size` entries as 8-bit RGB."""
+    table = apply_color_lut(np.arange(size), tags)[:, :3]
+    if table.dtype == np.uint8:
+        return table
+    # pydicom heeds the byte order of segmented tables only.
+    if "RedPaletteColorLookupTableData" in tags and not tags.file_meta.TransferSyntaxUID.is_little_endian:
+        table = table.byteswap()
+    return (table >> 8 if table.max() > 255 else table).astype(np.uint8)  # 16 bits may hold 8-bit entries

@@ -1,0 +1,66 @@
+"""Opening a DICOM file, and the tags that say what it holds."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+
+
+def has_dicom_magic(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(132)[128:] == b"DICM"
+
+
+def read_dataset(path: Path, *, pixels: bool = False) -> "Dataset":
+    import pydicom
+
+    # Old archives write .dcm files without the preamble and file header, in DICOM's default encoding.
+    dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:
+        dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
+    if "SOPClassUID" not in dataset and "DirectoryRecordSequence" not in dataset and "Rows" not in dataset:
+        raise pydicom.errors.InvalidDicomError
+    return dataset
+
+
+def is_image(dataset: "Dataset") -> bool:
+    """False for reports, directories and the like; true for an image even if it is cut short."""
+    kind = dataset.file_meta.get("MediaStorageSOPClassUID")
+    return "BitsAllocated" in dataset or bool(kind and "Image Storage" in kind.name)
+
+
+def is_tomographic(dataset: "Dataset") -> bool:
+    return dataset.get("Modality") in ("MR", "CT")
+
+
+def is_slice(dataset: "Dataset") -> bool:
+    """Whether this is one MR or CT slice with a place in the patient, unlike a screenshot."""
+    return is_tomographic(dataset) and frame_count(dataset) == 1 and position(dataset, 0) is not None
+
+
+def frame_count(dataset: "Dataset") -> int:
+    return int(dataset.get("NumberOfFrames") or 1)
+
+
+def patient_id(dataset: "Dataset") -> str | None:
+    return str(dataset.get("PatientID") or "").strip() or None
+
+
+def position(dataset: "Dataset", frame: int) -> Any:
+    return frame_tags(dataset, frame, "PlanePositionSequence").get("ImagePositionPatient")
+
+
+def pixel_spacing(dataset: "Dataset") -> Any:
+    return frame_tags(dataset, 0, "PixelMeasuresSequence").get("PixelSpacing")
+
+
+def frame_tags(dataset: "Dataset", frame: int, group: str) -> "Dataset":
+    """Where a frame's tags are: in an enhanced file the functional `group`, else the dataset itself."""
+    for sequence, index in (
+        ("PerFrameFunctionalGroupsSequence", frame),
+        ("SharedFunctionalGroupsSequence", 0),
+    ):
+        if (groups := dataset.get(sequence)) and (items := groups[index].get(group)):
+            return items[0]
+    return dataset

@@ -1,0 +1,83 @@
+"""Loading an image of any format."""
+
+from dataclasses import replace
+from pathlib import Path
+from types import ModuleType
+
+import numpy as np
+
+from sonocad.images import dicom, nifti, nrrd, raster
+from sonocad.images.cache import cached_by_file
+from sonocad.images.faults import Unusable, reading
+from sonocad.images.formats import format_of
+from sonocad.images.header import Header
+from sonocad.images.scan import Decoded, Scan, Volume
+
+_READERS = {"raster": raster, "dicom": dicom, "nifti": nifti, "nrrd": nrrd}
+
+
+def read_header(path: str | Path) -> Header:
+    """Describe an image without decoding its pixels."""
+    path = Path(path)
+    with reading(path):
+        header = _reader(path).read_header(path)
+        header.check_size()
+    return header
+
+
+def load_image(path: str | Path, frame: int | None = None) -> Scan:
+    """Load a still, or one frame of a cine or slice of a volume: by default the middle one."""
+    path = Path(path)
+    with reading(path):
+        image = decode_once(path)
+        pixels = image.pixels[frame_index(frame, image.header.frames)]
+        spacing = image.header.spacing
+        in_plane = (spacing[-2], spacing[-1]) if spacing else None
+        return Scan(_channel_first(pixels), image.value_range, in_plane, image.header)
+
+
+def load_volume(path: str | Path) -> Volume:
+    """Load all slices of a volume, in the file's own order. A cine or a still comes without geometry."""
+    path = Path(path)
+    with reading(path):
+        image = decode_once(path)
+        pixels, header = _channel_first(image.pixels), image.header
+    if header.kind != "volume":
+        return Volume(pixels, image.value_range, None, None, header)
+    return Volume(pixels, image.value_range, header.spacing, np.array(image.affine), header)
+
+
+def decode(path: Path) -> Decoded:
+    read_header(path)  # the limits come before any allocation
+    image: Decoded = _reader(path).decode(path)
+    # Judged on the whole file, so that all frames of a cine have the same channels.
+    if image.pixels.shape[-1] == 3 and all((frame == frame[..., :1]).all() for frame in image.pixels):
+        return replace(image, pixels=image.pixels[..., :1].copy())
+    return image
+
+
+decode_once = cached_by_file(entries=1)(decode)
+
+
+def frame_index(frame: int | None, frames: int) -> int:
+    if frame is None:
+        return frames // 2
+    if not 0 <= frame < frames:
+        choice = f"a frame from 0 to {frames - 1}" if frames > 1 else "frame 0 or none"
+        raise Unusable(f"has no frame {frame}; give {choice}")
+    return frame
+
+
+def _reader(path: Path) -> ModuleType:
+    if path.is_dir():
+        return dicom
+    if path.stat().st_size == 0:
+        raise Unusable("is empty; copy or export it again")
+    if kind := format_of(path):
+        return _READERS[kind]
+    raise Unusable("is not a PNG, JPEG, BMP, TIFF, DICOM, NIfTI or NRRD file; convert it to one of these")
+
+
+def _channel_first(pixels: np.ndarray) -> np.ndarray:
+    """Always a copy, so that callers cannot change what is cached."""
+    return np.array(np.moveaxis(pixels, -1, 0), dtype=np.float32, order="C")

@@ -1,0 +1,98 @@
+"""PNG, JPEG, BMP and TIFF, through Pillow."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, TiffImagePlugin
+
+from sonocad.images.faults import Unusable, muted_stderr
+from sonocad.images.header import Header, too_large
+from sonocad.images.intensity import value_range
+from sonocad.images.scan import Decoded
+
+SIMULATED_KEY, SIMULATED_TEXT = "sonocad", "simulated"
+
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def read_header(path: Path) -> Header:
+    with _open(path) as image:
+        return _header(image)
+
+
+def decode(path: Path) -> Decoded:
+    with _open(path) as image, muted_stderr() if image.format == "TIFF" else nullcontext():
+        header = _header(image)
+        turn = None if image.format == "TIFF" else _UPRIGHT.get(_orientation(image))  # TIFF turns itself
+        pages = []
+        for number in range(header.frames):
+            image.seek(number)
+            if _shape(image) != header.shape:
+                raise Unusable("has pages of different sizes; save each page as a file of its own")
+            page = image if turn is None else image.transpose(turn)
+            pixels, alpha = _flatten(page)
+            pages.append(pixels)
+        stack = np.stack(np.broadcast_arrays(*pages))  # grey pages may sit among colour ones
+        still = header.frames == 1
+        return Decoded(
+            header,
+            stack,
+            value_range(stack, fitted=False),
+            lossy=image.format in ("JPEG", "MPO") or image.info.get("compression") == "jpeg",
+            indices=np.asarray(page)[None] if still and page.mode == "P" else None,
+            alpha=alpha[None] if still and alpha is not None else None,
+        )
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Image.Image]:
+    # Given a name, Pillow maps the file into memory, and then scrambles a rotated TIFF.
+    try:
+        with path.open("rb") as file, Image.open(file, formats=("PNG", "JPEG", "BMP", "TIFF")) as image:
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large() from None
+
+
+def _header(image: Image.Image) -> Header:
+    # The further pictures in a camera's JPEG are previews, not frames.
+    frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
+    return Header(
+        _shape(image),
+        frames,
+        "cine" if frames > 1 else "still",
+        simulated=image.info.get(SIMULATED_KEY) == SIMULATED_TEXT,
+    )
+
+
+def _orientation(image: Image.Image) -> int:
+    # PNG's own `getexif` decodes the pixels to look behind them, where viewers do not look.
+    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+
+
+def _shape(image: Image.Image) -> tuple[int, int]:
+    columns, rows = image.size
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose `size` may be turned already
+        columns, rows = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
+    return (columns, rows) if _orientation(image) in (5, 6, 7, 8) else (rows, columns)
+
+
+def _flatten(page: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
+    """The page on black as (row, column, channel), and its opacity if it has any."""
+    if page.mode.startswith(("I", "F")):
+        return np.asarray(page)[..., None], None
+    if page.has_transparency_data:
+        rgba = page.convert("RGBA")
+        flat = Image.alpha_composite(Image.new("RGBA", rgba.size, "black"), rgba)
+        return np.asarray(flat.convert("RGB")), np.asarray(rgba.getchannel("A"))
+    return np.atleast_3d(np.asarray(page.convert("L" if page.mode in ("1", "L") else "RGB"))), None
