@@ -1,0 +1,157 @@
+"""Find the places in a scan that look like drawn dots."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import KDTree
+
+REACH = 6
+"""Half the side of the patch that a dot and its surroundings fit in."""
+
+OFFSETS = np.mgrid[-REACH : REACH + 1, -REACH : REACH + 1].reshape(2, -1).T
+RADII = np.hypot(*OFFSETS.T)
+LUMA = np.array([0.299, 0.587, 0.114], dtype=np.float32)
+
+
+class Plane:
+    """A (row, column) map from 0 to 255 in which ink is bright. It reads as 0 just outside the image."""
+
+    def __init__(self, values: np.ndarray) -> None:
+        self.values = values
+        self._padded = np.pad(values, REACH)
+
+    def around(self, points: np.ndarray, where: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The values at ``OFFSETS[where]`` from each point, as (point, offset)."""
+        stride = np.array([self._padded.shape[1], 1])
+        centres = (np.rint(points).astype(int) + REACH) @ stride
+        return self._padded.ravel()[centres[:, None] + OFFSETS[where] @ stride]
+
+    def ring(self, points: np.ndarray, radius: float) -> np.ndarray:
+        """The values on a circle around each point, in rising order."""
+        return np.sort(self.around(points, np.abs(RADII - radius) <= 0.5), axis=1)
+
+    def raised(self, *, floor: int, rise: int) -> np.ndarray:
+        """The pixels that stand above both sides, vertically or horizontally: a cheap first sieve."""
+        rows, columns = self.values.shape
+        up, down, left, right = (
+            self._padded[REACH + r : REACH + r + rows, REACH + c : REACH + c + columns]
+            for r, c in ((-4, 0), (4, 0), (0, -4), (0, 4))
+        )
+        sides = np.minimum(np.maximum(up, down), np.maximum(left, right))
+        found = np.flatnonzero((self.values >= floor) & (self.values - sides >= rise))
+        return np.column_stack(np.divmod(found, columns))
+
+
+@dataclass(frozen=True)
+class Dots:
+    """Candidate dots of one ink. ``isolated`` marks those with background on every side."""
+
+    points: np.ndarray
+    isolated: np.ndarray
+    plane: Plane
+    coloured: bool
+
+
+def find_dots(image: np.ndarray) -> list[Dots]:
+    """The candidate dots of a (channel, row, column) image from 0 to 255: each hue's, then the white ones."""
+    if len(image) == 1 or ((image[0] == image[1]).all() and (image[1] == image[2]).all()):
+        return [_white(Plane(image[0].astype(np.int16)))]
+    luma = np.tensordot(LUMA, image, 1)
+    return [*_coloured(image, luma), _white(Plane(image.min(axis=0).astype(np.int16)))]
+
+
+def _white(plane: Plane) -> Dots:
+    """Speckle is smooth and drawn out sideways; a dot is flat, near white, and ends sharply all round."""
+    points = plane.raised(floor=150, rise=25)
+    value = plane.around(points, RADII == 0)[:, 0]
+    peaks = value >= plane.around(points, RADII < 1.5).max(axis=1) - 20
+    points, value = points[peaks], value[peaks]
+    core = plane.around(points, RADII < 1.5)
+    cross = plane.around(points, RADII <= 1)
+    outer = plane.ring(points, 4)
+    score = np.maximum.reduce(
+        [
+            _opacity(value, plane.ring(points, 2)[:, -1]),
+            _opacity((value + cross.mean(axis=1)) / 2, plane.ring(points, 3)[:, -1]),
+            _opacity(core.min(axis=1), outer[:, -2]),
+        ]
+    )
+    isolated = score >= 0.5
+    # Wide dots can merge into a stroke, which is flatter and steeper than a bright fascia.
+    flat = (core.min(axis=1) >= 220) & (np.ptp(core, axis=1) <= 25)
+    steps = np.zeros(len(points))
+    patches = plane.around(points[flat], np.abs(OFFSETS).max(axis=1) <= 4).reshape(-1, 9, 9)
+    rays = np.stack([patches[:, 4::-1, 4], patches[:, 4:, 4], patches[:, 4, 4::-1], patches[:, 4, 4:]], 1)
+    drops = (rays[..., :-1] - rays[..., 1:]).max(axis=2)
+    steps[flat] = np.maximum(drops[:, :2].min(axis=1), drops[:, 2:].min(axis=1))
+    background = outer[:, outer.shape[1] // 3]
+    keep = isolated | ((steps >= 50) & (steps >= 0.5 * (value - background)))
+    points, isolated = points[keep], isolated[keep]
+    best = _suppress(points, isolated * 1e4 + plane.around(points, RADII < 2.5).mean(axis=1))
+    return Dots(centre(plane, points[best]), isolated[best], plane, coloured=False)
+
+
+def _opacity(core: np.ndarray, ring: np.ndarray) -> np.ndarray:
+    """How far the core goes from its ring towards white. The margin discounts saturated tissue."""
+    return (core - ring) / (255 + 25 - ring)
+
+
+def _coloured(image: np.ndarray, luma: np.ndarray) -> list[Dots]:
+    """Every thin coloured mark is a candidate, as JPEG smears the colour of small dots into a line."""
+    colour = np.stack([image[2] - luma, image[0] - luma])
+    # A tinted scan has a colour that follows its brightness; ink departs from it.
+    sample = luma[::8, ::8]
+    tissue = sample > 20
+    if tissue.any():
+        tint = np.median(colour[:, ::8, ::8][:, tissue] / sample[tissue], axis=1)
+        colour -= tint[:, None, None] * luma
+    chroma = Plane(np.minimum(np.sqrt(colour[0] ** 2 + colour[1] ** 2), 255).astype(np.int16))
+    points = chroma.raised(floor=9, rise=6)
+    strength = chroma.around(points, RADII < 1.5).mean(axis=1)
+    value = chroma.around(points, RADII == 0)[:, 0]
+    ring = chroma.ring(points, 5)
+    keep = (ring[:, len(ring.T) // 2] < 0.5 * value) & (
+        value >= 0.7 * chroma.around(points, RADII < 3).max(1)
+    )
+    points, strength = points[keep], strength[keep]
+    points = points[_suppress(points, strength + chroma.around(points, RADII < 2.5).mean(axis=1))]
+    hues = colour[0][tuple(points.T)] + 1j * colour[1][tuple(points.T)]
+
+    found = []
+    while len(points) >= 4 and len(found) < 6:
+        alike = np.abs(np.angle(hues[:: len(hues) // 200 + 1, None] / hues)) < np.radians(30)
+        same = alike[np.argmax(alike @ np.abs(hues))]
+        hue = np.exp(1j * np.angle(hues[same].sum()))
+        along, across = (
+            colour[0] * hue.real + colour[1] * hue.imag,
+            colour[1] * hue.real - colour[0] * hue.imag,
+        )
+        plane = Plane(np.clip(along - np.abs(across), 0, 255).astype(np.int16))
+        own = points[same]
+        lowest = np.minimum.reduce([plane.ring(own, radius)[:, -2] for radius in (2, 3, 4)])
+        isolated = lowest < 0.5 * plane.around(own, RADII == 0)[:, 0]
+        found.append(Dots(centre(plane, own), isolated, plane, coloured=True))
+        points, hues = points[~same], hues[~same]
+    return found
+
+
+def _suppress(points: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """The indices of the best points, at least 4 px apart."""
+    free = np.ones(len(points), dtype=bool)
+    tree = KDTree(points)
+    kept = []
+    for index in np.argsort(-score, kind="stable"):
+        if free[index]:
+            kept.append(index)
+            free[tree.query_ball_point(points[index], 3.7)] = False
+    return np.array(kept, dtype=int)
+
+
+def centre(plane: Plane, points: np.ndarray) -> np.ndarray:
+    """Move each point to the centroid of the ink around it."""
+    near = RADII < 2.9
+    values = plane.around(points, near).astype(float)
+    background = plane.ring(points, 4)[:, 12:13]
+    weights = np.maximum(values - (values.max(axis=1, keepdims=True) + background) / 2, 0) + 1e-6
+    moved = np.rint(points) + weights @ OFFSETS[near] / weights.sum(axis=1, keepdims=True)
+    return np.clip(moved, 0, np.array(plane.values.shape) - 1)
