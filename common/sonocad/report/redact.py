@@ -1,17 +1,107 @@
 """The picture that may be passed around."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy import ndimage
 
-from sonocad.transforms.marks import find_marks
+from sonocad.transforms.marks import Window, clusters, clutter, flow, spread, strokes, upright
 from sonocad.transforms.scan_area import as_bytes, find_scan_area
+
+_TALLEST = 48  # rows; a longer stem is a ruler, a Doppler box or a scalp
 
 
 def redact(image: np.ndarray, *, region: tuple[int, int, int, int] | None = None) -> np.ndarray:
-    """Black out the screen around the scan, and the lines of text on it."""
+    """Black out the screen around the scan, and the lines of text on it.
+
+    Text is a row of stems: thin, sharp, nearly upright strokes, which the beam's blur denies to tissue.
+    Each line is hidden by one rectangle that reaches well past its ends and is rounded out to a coarse
+    grid, so that neither letters nor the lengths of words show. In doubt, tissue is lost rather than
+    text kept. It does not read, and is no guarantee: look at pictures before publishing them.
+
+    Args:
+        image: (channel, row, column), with 1 or 3 channels on a 0-255 scale.
+        region: ``x0, y0, x1, y1``, end excluded, outside which everything is black: DICOM's region box.
+
+    Returns:
+        A new uint8 image of the same shape.
+    """
     pixels = as_bytes(image)
-    keep = find_scan_area(pixels) & ~ndimage.maximum_filter(find_marks(pixels), (9, 41))
+    keep = find_scan_area(pixels)
     if region is not None:
         x0, y0, x1, y1 = (max(0, int(value)) for value in region)
         keep[:y0] = keep[y1:] = keep[:, :x0] = keep[:, x1:] = False
+    # Lines are sought on the whole screen, since a name may reach into the scan by one letter.
+    shown = spread(keep, 3, 3)
+    bright, pale = pixels.max(axis=0), pixels.min(axis=0)
+    planes = [bright, ~pale]
+    if (bright - pale).max() > 40:  # one colour on another may differ in neither
+        planes += [pixels[1], ~pixels[1]]
+    allowed = ~flow(pixels, reach=16) | (pale > 170)
+    for plane in planes:
+        for blank in _blanks(plane, allowed, shown):
+            keep[blank] = False
     return pixels * keep
+
+
+def _blanks(plane: np.ndarray, allowed: np.ndarray, shown: np.ndarray) -> Iterator[Window]:
+    """Yield a rectangle for each line of bright text in a plane that touches what is shown."""
+    narrow = strokes(plane, width=4)
+    small = upright(narrow, run=4)  # the dots of a measuring line are shorter
+    large = np.maximum(upright(narrow, run=5), upright(strokes(plane, width=10), run=8))
+    for slant in (-0.4, 0.4):
+        np.maximum(large, upright(narrow, run=6, slant=slant), out=large)
+    # Each size of letter has its own threshold, since speckle fakes short stems more easily.
+    for contrast, floor, gap in ((small, 21, 8), (large, 22, 22)):
+        threshold = int(np.clip(1.9 * clutter(contrast, plane), floor, 55))
+        contrast *= allowed
+        stems = contrast > threshold
+        if not stems.any():
+            continue
+        stems &= ~spread(spread(spread(stems, 0, 1), _TALLEST // 2, 0, op=np.minimum), _TALLEST // 2, 1)
+        for window in clusters(stems, rows=1, columns=gap):
+            line = stems[window]
+            count = _runs(spread(line, 2, 0)).max()
+            if count < 3 or not (line & shown[window]).any():
+                continue
+            # The gaps in text of the opposite shade are stems too, but do not stand out from the ground.
+            if np.percentile(plane[window][line], 75) < np.median(plane[window]) + threshold / 2:
+                continue
+            strong = np.percentile(contrast[window][line], 75) > 1.5 * threshold
+            count = _runs(spread(line & ~_calipers(plane[window], line, threshold), 2, 0)).max()
+            if count >= (3 if strong else 4):
+                whole = count >= 5 or not strong
+                yield _blank(line & shown[window], window, contrast, threshold, whole=whole)
+
+
+def _runs(mask: np.ndarray) -> np.ndarray:
+    """Count the separate stems that each row crosses."""
+    return (mask[:, 1:] & ~mask[:, :-1]).sum(axis=1) + mask[:, 0]
+
+
+def _calipers(plane: np.ndarray, stems: np.ndarray, threshold: int) -> np.ndarray:
+    """Return the uprights of + signs. Around a small lesion they would pass for a line, and hide it."""
+    ink = plane > spread(plane * stems, 5, 5) - threshold / 2
+    ink[[0, -1]] = False
+    crossed = spread(ink, 4, 0, op=np.minimum) & spread(ink, 0, 4, op=np.minimum) & spread(stems, 5, 0)
+    return spread(crossed, 12, 3)
+
+
+def _blank(line: np.ndarray, window: Window, contrast: np.ndarray, threshold: int, *, whole: bool) -> Window:
+    """Return the rectangle over a line. A ``whole`` one is followed into tissue where its ink is faint."""
+    rows, columns = np.nonzero(line)
+    y0, y1 = window[0].start + rows.min(), window[0].start + rows.max() + 1
+    x0, x1 = window[1].start + columns.min(), window[1].start + columns.max() + 1
+    size = min(y1 - y0, 36) + 5
+    reach, grid = size, 8
+    if whole:
+        faint = (contrast[y0:y1] > 0.65 * threshold).any(axis=0)
+        faint[x0:x1] = True
+        labels = ndimage.label(ndimage.maximum_filter1d(faint, 4 * size + 1))[0]
+        x0, x1 = np.flatnonzero(labels == labels[x0])[[0, -1]]
+        reach, grid = size // 2, 48
+    margin = 4 + size // 3  # accents, ascenders and descenders, beyond the stems that were found
+    return (
+        slice(max(0, y0 - margin), y1 + margin),
+        slice(max(0, (x0 - reach) // grid * grid), -(-(x1 + reach) // grid) * grid),
+    )

@@ -7,6 +7,7 @@ from sonocad.errors import ImageError
 
 _GRID = 160  # cells along the longer side
 _ECHO = 14  # grey levels above the screen from which a cell is surely lit
+_TRACE = 2  # a far edge this dim is where the echoes die out, and not where the field ends
 
 
 def find_scan_area(image: np.ndarray) -> np.ndarray:
@@ -16,7 +17,8 @@ def find_scan_area(image: np.ndarray) -> np.ndarray:
     screen's own level, which shows between letters. An opening drops what is thin, and the large pieces
     that remain are the scan. Every probe's field is convex or nearly so, so their convex hull brings back
     shadows and anechoic lesions. A field as wide at the skin as anywhere is completed to a rectangle, which
-    is carried on through the dark wherever it fades out instead of ending at an edge.
+    is carried on through the dark wherever it fades out instead of ending at an edge; any other field is
+    completed by its symmetry about the probe's axis.
 
     Args:
         image: (channel, row, column), with 1 or 3 channels on a 0-255 scale.
@@ -68,17 +70,27 @@ def _scan_cells(image: np.ndarray) -> tuple[np.ndarray, int]:
     if not core.any():
         return np.ones_like(core), step
 
-    # What lies beside the near field is not scan, and shows the noise to stay above: in MR, that of air.
+    # From the sure tissue, spread into the dim tissue. Graphics are bright with the screen showing through.
+    offset = np.abs(mean - screen)
+    graphics = (lit <= _ECHO / 2) & (high - low > 100)
+    dim = (offset > _noise(core, offset) + 0.5) & ~ndimage.maximum_filter(graphics, 3)
+    dim = (ndimage.uniform_filter(dim.astype(np.float32), 3) > 0.5) & ~band[:, None]
+    tissue = ndimage.binary_propagation(core, mask=_opened(dim) | core)
+    area = _hull(tissue)
+    if _is_rectangle(area):
+        return _whole_rectangle(area, offset, band), step
+    return _whole_fan(area, offset, band, graphics), step
+
+
+def _noise(core: np.ndarray, offset: np.ndarray) -> float:
+    """Return the level to stay above, from what lies around a rounded top: in MR, the noise of the air."""
     area = _hull(core)
     _, top, _, bottom = _bounds(area)
-    beside = ~area & ~band[:, None]
-    beside[(top + bottom) // 2 :] = False
-    offset = np.abs(mean - screen)
-    noise = min(2 * float(np.percentile(offset[beside], 60)), _ECHO) if beside.sum() > area.shape[1] else 0
-    faint = (offset > noise + 0.5) & ~band[:, None] & ((lit > _ECHO) | (high - low <= 2 * _ECHO))
-    faint[:top] = False
-    faint = ndimage.binary_propagation(core, mask=_opened(faint) | core)
-    return _completed(_hull(faint), offset, band), step
+    around = ndimage.maximum_filter(area, 21) & ~ndimage.maximum_filter(area, 9)
+    around[top + (bottom - top) // 6 :] = False
+    if _is_rectangle(area) or not around.any():
+        return 0
+    return min(2.5 * float(np.median(offset[around])), _ECHO)
 
 
 def _screen_level(level: np.ndarray, flat: np.ndarray) -> int:
@@ -136,30 +148,61 @@ def _hull(cells: np.ndarray) -> np.ndarray:
     return hull
 
 
-def _completed(area: np.ndarray, offset: np.ndarray, band: np.ndarray) -> np.ndarray:
+def _is_rectangle(area: np.ndarray) -> bool:
+    """Tell whether a field is about as wide at the skin as anywhere."""
+    x0, y0, x1, y1 = _bounds(area)
+    return bool(area[y0 : y0 + max(2, (y1 - y0) // 12)].any(axis=0).sum() >= 0.85 * (x1 - x0))
+
+
+def _whole_rectangle(area: np.ndarray, offset: np.ndarray, band: np.ndarray) -> np.ndarray:
     """Give a linear probe's field its corners, and the parts that are too dark to be seen."""
     x0, y0, x1, y1 = _bounds(area)
-    height, width = area.shape
-    if area[y0 : y0 + max(2, (y1 - y0) // 12)].any(axis=0).sum() < 0.85 * (x1 - x0):
-        return area
-
-    def fades(edge: np.ndarray) -> bool:
-        return bool(np.median(edge) < _ECHO / 2)
+    inside = offset[y0:y1, x0:x1]
+    across, down = np.median(inside, axis=0), np.median(inside, axis=1)
+    x0, x1 = x0 + _halo(across), x1 - _halo(across[::-1])
+    y0, y1 = y0 + _halo(down), y1 - _halo(down[::-1])
 
     # With nothing above the skin the screen has been cropped away, and text further down is on the scan.
-    cropped = y0 <= 0.06 * height and not band[:y0].any()
-    if fades(offset[max(y0, y1 - 3) : y1, x0:x1]):
-        stop = band if cropped else band | (offset[:, x0:x1] > 3 * _ECHO).any(axis=1)
-        y1 += int(np.append(stop[y1:], True).argmax())
+    cropped = y0 <= 0.06 * len(area) and not band[:y0].any()
+    if np.median(offset[max(y0, y1 - 3) : y1, x0:x1]) < (_ECHO if cropped else _TRACE):
+        y1 = _next(band if cropped else band | (offset[:, x0:x1] > _ECHO).any(axis=1), y1)
     if cropped:
         # Without skin contact, a side of the field is dark from the top down.
-        if fades(offset[y0:y1, x0 : x0 + 3]) and offset[y0 + 2 :, :x0].max(initial=0) < 3 * _ECHO:
+        empty = offset[y0 + 2 :].max(axis=0, initial=0) < 3 * _ECHO
+        if np.median(offset[y0:y1, x0]) < _ECHO and empty[: max(0, x0 - 1)].all():
             x0 = 0
-        if fades(offset[y0:y1, max(x0, x1 - 3) : x1]) and offset[y0 + 2 :, x1:].max(initial=0) < 3 * _ECHO:
-            x1 = width
+        if np.median(offset[y0:y1, x1 - 1]) < _ECHO and empty[x1 + 1 :].all():
+            x1 = len(empty)
     area = np.zeros_like(area)
     area[y0:y1, x0:x1] = True
     return area
+
+
+def _whole_fan(area: np.ndarray, offset: np.ndarray, band: np.ndarray, graphics: np.ndarray) -> np.ndarray:
+    """Give a sector, convex or trapezoid field the corner that a shadow hides, and its faded depths."""
+    x0, y0, x1, y1 = _bounds(area)
+    near = slice(y0, y0 + max(1, (y1 - y0) // 3))
+    columns = np.arange(area.shape[1])
+    opposite = round(2 * np.nonzero(area[near])[1].mean()) - columns
+    mirrored = area.take(opposite, axis=1, mode="clip") & np.isin(opposite, columns)
+    whole = _hull(area | mirrored)
+    if whole[near].sum() < 1.1 * area[near].sum() and not (graphics & whole & ~area).any():
+        area = whole
+    far = area & ~np.pad(area[3:], ((0, min(3, len(area))), (0, 0)))
+    if np.median(offset[far]) < _TRACE:
+        stop = _next(band | (offset[:, x0:x1] > _ECHO).any(axis=1), y1)
+        area[:stop] = np.logical_or.accumulate(area[:stop], axis=0)
+    return area
+
+
+def _halo(profile: np.ndarray) -> int:
+    """Count the outer cells that only JPEG ringing has lit, next to a sharp edge."""
+    return int((profile[:3] >= profile[:3].max() / 6).argmax()) if len(profile) > 6 else 0
+
+
+def _next(rows: np.ndarray, start: int) -> int:
+    """Return the first true row from ``start`` on, or the end."""
+    return start + int(np.append(rows[start:], True).argmax())
 
 
 def _bounds(cells: np.ndarray) -> tuple[int, int, int, int]:
