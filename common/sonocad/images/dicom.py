@@ -51,6 +51,8 @@ def _open(path: Path) -> dict[Path, "Dataset"]:
         with reading(file):
             if file.is_file() and format_of(file) == "dicom":
                 tags = dicom_tags.read_dataset(file)
+                if dicom_tags.is_image(tags) and "Rows" not in tags:
+                    raise EOFError  # left out, a slice at either end would go unnoticed
                 if dicom_tags.is_slice(tags):
                     slices[file] = tags
     if len({tags.get("SeriesInstanceUID") for tags in slices.values()}) != 1:

@@ -10,12 +10,13 @@ import pydicom
 from PIL import Image
 from pydicom import Dataset, encaps, uid
 
+from sonocad.images import gdcm
 from sonocad.images.dicom_tags import frame_count
-from sonocad.images.faults import Unusable, muted_stderr
+from sonocad.images.faults import Unusable
 
 _PYDICOM_2 = pydicom.__version__.startswith("2.")
-_BY_PYDICOM = (*uid.UncompressedTransferSyntaxes, uid.RLELossless, uid.JPEG2000Lossless, uid.JPEG2000)
-_BY_ITK = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes)
+_BY_PYDICOM = (*uid.UncompressedTransferSyntaxes, uid.RLELossless)
+_BY_ITK = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless, uid.JPEG2000)
 _LAYOUT = (
     *("SamplesPerPixel", "PlanarConfiguration", "NumberOfFrames", "Rows", "Columns"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"),
@@ -43,10 +44,6 @@ def stored_values(dataset: Dataset) -> tuple[np.ndarray, str]:
 def _by_pydicom(dataset: Dataset) -> np.ndarray:
     if not _PYDICOM_2:
         dataset.pixel_array_options(raw=True)  # leaves YBR alone, as version 2 does
-    elif dataset.file_meta.TransferSyntaxUID == uid.ExplicitVRBigEndian:
-        element = dataset["PixelData"]
-        if dataset.BitsAllocated == 8 and element.VR == "OW":  # bytes swapped in pairs, as version 3 knows
-            element.value = np.frombuffer(element.value, np.uint16).byteswap().tobytes()
     return dataset.pixel_array
 
 
@@ -59,7 +56,7 @@ def _by_pillow(dataset: Dataset, shape: tuple[int, ...]) -> np.ndarray:
         image = Image.open(BytesIO(stream), formats=("JPEG",))
         if image.size != (dataset.Columns, dataset.Rows):
             raise Unusable("holds a picture of another size than it declares; export it again")
-        # With no marker to name the colour space, libjpeg takes RGB for YCbCr. Asking for that keeps it as is.
+        # With no marker to name the colour space, libjpeg takes RGB for YCbCr; asking for that keeps it.
         unmarked = not {"jfif", "adobe"} & image.info.keys() and _component_names(image) != b"RGB"
         if unmarked and dataset.PhotometricInterpretation == "RGB":
             image.draft("YCbCr", None)
@@ -72,17 +69,15 @@ def _component_names(jpeg: Any) -> bytes:
 
 
 def _by_itk(dataset: Dataset) -> np.ndarray:
-    """Lossless JPEG, 12-bit JPEG and JPEG-LS.
+    """Lossless and 12-bit JPEG, JPEG-LS, and JPEG 2000, which pydicom 2 fails on if signed.
 
     ITK reads only files, and applies palettes and rescaling in its own way, so it gets a copy of bare values.
     """
-    import SimpleITK as sitk
-
     for tag in set(dataset.keys()) - set(map(pydicom.tag.Tag, _LAYOUT)):
         del dataset[tag]
     dataset.PhotometricInterpretation = "MONOCHROME2" if dataset.SamplesPerPixel == 1 else "RGB"
     dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = uid.UltrasoundMultiFrameImageStorage
-    with TemporaryDirectory() as folder, muted_stderr():
+    with TemporaryDirectory() as folder:
         bare = Path(folder, "bare.dcm")
         dataset.save_as(bare)
-        return sitk.GetArrayFromImage(sitk.ReadImage(str(bare), imageIO="GDCMImageIO"))
+        return gdcm.decode(bare)

@@ -17,7 +17,7 @@ def read_pixels(path: Path, tags: Dataset) -> np.ndarray:
     if space in ("MONOCHROME1", "MONOCHROME2"):
         return _rescale(values, tags)
     if space == "PALETTE COLOR":
-        return _palette(tags, size=int(values.max()) + 1)[values[..., 0]]
+        return _palette(tags)[values[..., 0]]
     if space in ("YBR_FULL", "YBR_FULL_422"):  # frame by frame, since the conversion works in floats
         return np.stack([convert_color_space(frame, "YBR_FULL", "RGB") for frame in values])
     if space in ("RGB", "YBR_ICT", "YBR_RCT"):  # JPEG 2000 undoes its own colour transforms
@@ -39,9 +39,9 @@ def _rescale(values: np.ndarray, tags: Dataset) -> np.ndarray:
     )
 
 
-def _palette(tags: Dataset, *, size: int) -> np.ndarray:
-    """The first `size` entries as 8-bit RGB."""
-    table = apply_color_lut(np.arange(size), tags)[:, :3]
+def _palette(tags: Dataset) -> np.ndarray:
+    """The 8-bit RGB colour of every value that can be stored."""
+    table = apply_color_lut(np.arange(2 ** min(tags.BitsStored, 16)), tags)[:, :3]
     if table.dtype == np.uint8:
         return table
     # pydicom heeds the byte order of segmented tables only.

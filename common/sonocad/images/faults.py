@@ -43,23 +43,21 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    loggers = [logging.getLogger(name) for name in ("pydicom", "nibabel.global", "PIL.TiffImagePlugin")]
+    loggers = [logging.getLogger(name) for name in ("pydicom", "nibabel.global", "PIL")]
     with _TURN, warnings.catch_warnings(action="ignore"):
+        levels = [logger.level for logger in loggers]
         for logger in loggers:
-            logger.addFilter(drop)
+            logger.setLevel(logging.CRITICAL + 1)
         try:
             yield
         finally:
-            for logger in loggers:
-                logger.removeFilter(drop)
+            for logger, level in zip(loggers, levels, strict=True):
+                logger.setLevel(level)
 
 
 @contextmanager
 def muted_stderr() -> Iterator[None]:
-    """Hide what C libraries (libtiff, ITK, GDCM) write straight to the file descriptor."""
+    """Hide what C libraries (libtiff, ITK) write straight to the file descriptor."""
     with _TURN, Path(os.devnull).open("wb") as nowhere:
         saved = os.dup(2)
         os.dup2(nowhere.fileno(), 2)

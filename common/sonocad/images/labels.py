@@ -33,7 +33,7 @@ def foreground(mask: Decoded, value: int | None) -> np.ndarray:
     elif value == 1 and _codes(labels).tolist() == [255]:  # 0/1, 1-bit and 0/255 are one kind of mask
         chosen = 0
     else:
-        wanted = np.frombuffer(value.to_bytes(3), np.uint8) if pixels.shape[-1] == 3 and value >= 0 else value
+        wanted = [value >> 16, value >> 8 & 255, value & 255] if pixels.shape[-1] == 3 else [value]
         misses = np.abs(labels - wanted).max(axis=-1)
         chosen = int(misses.argmin())
         if misses[chosen] > (_FLAT * labels.max() if mask.lossy else 0):

@@ -1,0 +1,185 @@
+import csv
+
+import nibabel
+import numpy as np
+import pytest
+import SimpleITK as sitk
+from PIL import Image, ImageFilter
+
+from sonocad.errors import ImageError
+from sonocad.images import load_mask, read_header, write_mask
+
+SHAPE = (60, 90)
+ROW, COLUMN = np.indices(SHAPE)
+LESION = ((ROW - 22) / 13) ** 2 + ((COLUMN - 30) / 21) ** 2 < 1
+OTHER = (ROW > 40) & (ROW < 55) & (COLUMN > 60) & (COLUMN < 80)
+
+
+def paint(inside, outside=0, *, region=LESION, dtype=np.uint8):
+    return Image.fromarray(np.where(region[..., None], inside, outside).astype(dtype).squeeze())
+
+
+def indexed(indices, palette):
+    image = Image.fromarray(indices.astype(np.uint8))
+    image.putpalette(palette)
+    return image
+
+
+def saved(image, path, **options):
+    image.save(path, **options)
+    return [path]
+
+
+CRISP = {
+    "0/1": paint(1),
+    "0/255": paint(255),
+    "1-bit": Image.fromarray(LESION),
+    "16-bit": paint(65535, dtype=np.uint16),
+    "palette": indexed(LESION, [0, 0, 0, 128, 0, 0]),
+    "palette with black last": indexed(~LESION, [255, 255, 255, 0, 0, 0]),
+    "palette all black": indexed(LESION, [0] * 6),
+    "blue": paint((0, 0, 255)),
+    "on opaque black": paint((255, 255, 255, 255), (0, 0, 0, 255)),
+    "on transparent white": paint((255, 0, 0, 100), (255, 255, 255, 0)),
+    "black on transparent": paint((0, 0, 0, 255)),
+}
+
+
+@pytest.mark.parametrize("kind", CRISP)
+def test_crisp_masks(tmp_path, kind):
+    mask = load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE)
+    np.testing.assert_array_equal(mask, LESION, strict=True)
+
+
+@pytest.mark.parametrize("quality", [30, 75, 95])
+@pytest.mark.parametrize("ink", [255, 100, (255, 255, 255), (255, 0, 0), (0, 128, 0), (0, 0, 255)])
+def test_jpeg_ringing(tmp_path, ink, quality):
+    mask = load_mask(saved(paint(ink), tmp_path / "m.jpg", quality=quality), SHAPE)
+    assert (mask != LESION).sum() <= (0.04 if isinstance(ink, tuple) else 0.005) * LESION.sum()
+
+
+@pytest.mark.parametrize("ink", [255, (255, 200, 0), (0, 0, 0, 255)])
+@pytest.mark.parametrize("radius", [0.5, 1, 2])
+def test_soft_edges(tmp_path, ink, radius):
+    mask = load_mask(saved(paint(ink).filter(ImageFilter.GaussianBlur(radius)), tmp_path / "m.png"), SHAPE)
+    assert (mask != LESION).sum() <= 0.02 * LESION.sum()
+
+
+def test_a_few_shades_of_anti_aliasing(tmp_path):
+    image = paint(255).reduce(2)
+    assert len(image.getcolors()) == 5
+    paths = saved(image, tmp_path / "m.png")
+    for value in (None, 255):
+        np.testing.assert_array_equal(load_mask(paths, (30, 45), value=value), np.asarray(image) > 127)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+@pytest.mark.parametrize(
+    "region", [ROW < 0, ROW >= 0, (ROW == 7) & (COLUMN < 30)], ids=["empty", "full", "line"]
+)
+def test_extremes(tmp_path, region, suffix):
+    paths = saved(paint(255, region=region), tmp_path / f"m{suffix}")
+    np.testing.assert_array_equal(load_mask(paths, SHAPE), region)
+
+
+def two_labels(first, second):
+    return Image.fromarray(np.asarray(paint(first)) + np.asarray(paint(second, region=OTHER)))
+
+
+@pytest.mark.parametrize(
+    ("image", "name", "values", "listed"),
+    [
+        (two_labels(1, 2), "m.png", (1, 2), "1, 2"),
+        (two_labels(1, 255), "m.png", (1, 255), "1, 255"),
+        (two_labels(128, 255), "m.png", (128, 255), "128, 255"),
+        (two_labels(128, 255), "m.jpg", (128, 255), "128, 255"),
+        (two_labels((255, 0, 0), (0, 255, 0)), "m.png", (0xFF0000, 0x00FF00), "65280 for colour #00ff00"),
+        (indexed(LESION + 2 * OTHER, [0, 0, 0, 128, 0, 0, 0, 128, 0]), "m.png", (1, 2), "1, 2"),
+    ],
+)
+def test_several_labels_need_a_choice(tmp_path, image, name, values, listed):
+    paths = saved(image, tmp_path / name)
+    with pytest.raises(ImageError, match=rf"{name} has several labels \({listed}.*mask_value"):
+        load_mask(paths, SHAPE)
+    for value, region in zip(values, (LESION, OTHER), strict=True):
+        assert (load_mask(paths, SHAPE, value=value) != region).sum() <= (8 if name == "m.jpg" else 0)
+    assert not load_mask(paths, SHAPE, value=60).any()
+
+
+@pytest.mark.parametrize(("first", "second"), [(2, 1), (255, 128), (128, 255)])
+def test_a_label_of_one_pixel_is_still_a_label(tmp_path, first, second):
+    pixels = np.array(paint(first))
+    pixels[55, 80] = second
+    with pytest.raises(ImageError, match="several labels"):
+        load_mask(saved(Image.fromarray(pixels), tmp_path / "m.png"), SHAPE)
+
+
+@pytest.mark.parametrize("kind", ["0/1", "0/255", "1-bit", "palette"])
+def test_value_1_is_the_foreground_of_a_binary_mask(tmp_path, kind):
+    np.testing.assert_array_equal(load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=1), LESION)
+
+
+def test_union_of_files_for_one_frame_of_a_cine(tmp_path):
+    paths = saved(paint(1), tmp_path / "a.png") + saved(paint(255, region=OTHER), tmp_path / "b.bmp")
+    np.testing.assert_array_equal(load_mask(paths, SHAPE, 17), LESION | OTHER)
+
+
+def test_another_size_is_never_stretched(tmp_path):
+    with pytest.raises(ImageError, match=r"m\.png is 90 x 60 pixels but its image is 60 x 90"):
+        load_mask(saved(paint(255), tmp_path / "m.png"), SHAPE[::-1])
+
+
+@pytest.mark.parametrize("name", ["m.nii.gz", "m.nrrd"])
+def test_slices_of_a_3d_mask(tmp_path, write_itk, name):
+    paths = [write_itk(tmp_path / name, np.array([OTHER, LESION, ROW < 0], np.float32))]
+    np.testing.assert_array_equal(load_mask(paths, SHAPE), LESION)
+    np.testing.assert_array_equal(load_mask(paths, SHAPE, 0), OTHER)
+    with pytest.raises(ImageError, match="no frame 3"):
+        load_mask(paths, SHAPE, 3)
+
+
+def test_labels_are_counted_over_all_slices(tmp_path, write_itk):
+    paths = [write_itk(tmp_path / "m.nrrd", np.array([2 * OTHER, LESION], np.uint8))]
+    with pytest.raises(ImageError, match="several labels"):
+        load_mask(paths, SHAPE, 0)
+    assert not load_mask(paths, SHAPE, 0, value=1).any()
+
+
+@pytest.mark.parametrize("axes", ["RAS", "LAS", "PIR", "LIP"])
+def test_a_3d_mask_is_turned_to_its_image(tmp_path, write_series, write_itk, voxels, axes):
+    image, truth = write_series(tmp_path / "series", voxels), (voxels > 1500).astype(np.uint8)
+    path = write_itk(tmp_path / "m.nii", truth)
+    sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(str(path)), axes), str(path))
+    np.testing.assert_array_equal(load_mask([path], (24, 40), 1, image=image), truth[1])
+
+
+def test_a_3d_mask_on_another_grid(tmp_path, write_series, write_itk, voxels):
+    image, truth = write_series(tmp_path / "series", voxels), (voxels > 1500).astype(np.uint8)
+    path = write_itk(tmp_path / "m.nii", truth[:3])
+    with pytest.raises(ImageError, match=r"m\.nii has 3 slices but its image has 5"):
+        load_mask([path], (24, 40), image=image)
+    nibabel.save(nibabel.Nifti1Image(truth.T, np.diag([2, 2, 2, 1])), path)
+    with pytest.raises(ImageError, match="lies elsewhere"):
+        load_mask([path], (24, 40), image=image)
+    nibabel.save(nibabel.Nifti1Image(truth.T, np.eye(4)), path)
+    np.testing.assert_array_equal(load_mask([path], (24, 40), image=image), truth[2])
+
+
+@pytest.mark.parametrize("simulated", [False, True])
+def test_write_mask(tmp_path, simulated):
+    write_mask(tmp_path / "m.png", LESION, simulated=simulated)
+    with Image.open(tmp_path / "m.png") as image:
+        assert (image.mode, image.text) == ("L", {"sonocad": "simulated"} if simulated else {})
+        np.testing.assert_array_equal(image, 255 * LESION)
+    assert read_header(tmp_path / "m.png").simulated is simulated
+
+
+@pytest.mark.parametrize("name", ["busi", "breast_usg", "brain_t1"])
+def test_real_masks(shared_data, name):
+    folder = shared_data / name
+    rows = list(csv.DictReader((folder / "cases.csv").read_text().splitlines()))
+    for row in rows[::20] + [row for row in rows if "|" in row["mask"]]:
+        paths = [folder / mask for mask in row["mask"].split("|")]
+        layers = [np.atleast_3d(sitk.GetArrayFromImage(sitk.ReadImage(str(path))))[..., 0] for path in paths]
+        mask = load_mask(paths, read_header(folder / row["image"]).shape)
+        assert np.array_equal(mask, np.any(layers, axis=0)), row["mask"]
