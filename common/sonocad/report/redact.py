@@ -8,6 +8,7 @@ from scipy import ndimage
 from sonocad.transforms.marks import Window, clusters, clutter, flow, spread, strokes, upright
 from sonocad.transforms.scan_area import as_bytes, find_scan_area
 
+_GRID = 48  # columns; the ends of a blank say no more than this about a line's length
 _TALLEST = 48  # rows; a longer stem is a ruler, a Doppler box or a scalp
 
 
@@ -41,6 +42,8 @@ def redact(image: np.ndarray, *, region: tuple[int, int, int, int] | None = None
     for plane in planes:
         for blank in _blanks(plane, allowed, shown):
             keep[blank] = False
+    for blank in _coloured_words((bright - pale > 30) & allowed & shown):
+        keep[blank] = False
     return pixels * keep
 
 
@@ -52,7 +55,7 @@ def _blanks(plane: np.ndarray, allowed: np.ndarray, shown: np.ndarray) -> Iterat
     for slant in (-0.4, 0.4):
         np.maximum(large, upright(narrow, run=6, slant=slant), out=large)
     # Each size of letter has its own threshold, since speckle fakes short stems more easily.
-    for contrast, floor, gap in ((small, 21, 8), (large, 22, 22)):
+    for contrast, floor, gap in ((small, 21, 8), (large, 21, 22)):
         threshold = int(np.clip(1.9 * clutter(contrast, plane), floor, 55))
         contrast *= allowed
         stems = contrast > threshold
@@ -72,6 +75,16 @@ def _blanks(plane: np.ndarray, allowed: np.ndarray, shown: np.ndarray) -> Iterat
             if count >= (3 if strong else 4):
                 whole = count >= 5 or not strong
                 yield _blank(line & shown[window], window, contrast, threshold, whole=whole)
+
+
+def _coloured_words(coloured: np.ndarray) -> Iterator[Window]:
+    """Yield a rectangle for each small, wide patch of colour, as JPEG smears the stems of such text."""
+    if coloured.mean() > 0.1:  # a tinted scan
+        return
+    for rows, columns in clusters(coloured, rows=0, columns=6):
+        size = rows.stop - rows.start
+        if 5 <= size <= 18 and columns.stop - columns.start - 12 >= 2 * size:
+            yield _padded(rows.start, rows.stop, columns.start, columns.stop, reach=size, grid=_GRID)
 
 
 def _runs(mask: np.ndarray) -> np.ndarray:
@@ -95,12 +108,17 @@ def _blank(line: np.ndarray, window: Window, contrast: np.ndarray, threshold: in
     size = min(y1 - y0, 36) + 5
     reach, grid = size, 8
     if whole:
-        faint = (contrast[y0:y1] > 0.65 * threshold).any(axis=0)
+        faint = contrast[y0:y1].max(axis=0) > 0.65 * threshold
         faint[x0:x1] = True
         labels = ndimage.label(ndimage.maximum_filter1d(faint, 4 * size + 1))[0]
         x0, x1 = np.flatnonzero(labels == labels[x0])[[0, -1]]
-        reach, grid = size // 2, 48
-    margin = 4 + size // 3  # accents, ascenders and descenders, beyond the stems that were found
+        reach, grid = size // 2, _GRID
+    return _padded(y0, y1, x0, x1, reach=reach, grid=grid)
+
+
+def _padded(y0: int, y1: int, x0: int, x1: int, *, reach: int, grid: int) -> Window:
+    """Widen a line by ``reach`` columns, and then out to multiples of ``grid``."""
+    margin = 6 + min(y1 - y0, 36) // 3  # accents, ascenders and descenders, beyond the stems that were found
     return (
         slice(max(0, y0 - margin), y1 + margin),
         slice(max(0, (x0 - reach) // grid * grid), -(-(x1 + reach) // grid) * grid),

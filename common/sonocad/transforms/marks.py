@@ -41,10 +41,12 @@ def find_marks(image: np.ndarray) -> np.ndarray:
             continue
         # Anatomy climbs to its peak over several pixels, and ink in one or two.
         seeds &= np.maximum(contrast, narrow) >= _top_hat(plane, 0, 6) // 3 * 2
+        found = np.zeros_like(marks)
         for window in clusters(seeds, rows=24, columns=24):
-            marks[window] |= _ink(plane[window], seeds[window], narrow[window]) & allowed[window]
-    for window in clusters(marks, rows=0, columns=10):
-        _add_backing(marks, bright, window)
+            found[window] |= _ink(plane[window], seeds[window], narrow[window]) & allowed[window]
+        for window in clusters(found, rows=0, columns=10):
+            _add_backing(found, bright, window)
+        marks |= found
     return spread(marks, 2, 2)
 
 
@@ -104,7 +106,7 @@ def clutter(contrast: np.ndarray, plane: np.ndarray) -> float:
         return 0
     peaks = spread(contrast, 8, 8)[:-1:16, :-1:16][textured]
     # An image with no sideways blur, such as MR, has a few sharp structures of its own.
-    return max(float(np.percentile(peaks, 75)), 28 if across.sum() > 0.8 * down.sum() else 0)
+    return max(float(np.percentile(peaks, 75)), 28 if across.sum() > 0.74 * down.sum() else 0)
 
 
 def flow(pixels: np.ndarray, *, reach: int) -> np.ndarray:
@@ -199,7 +201,7 @@ def _ink(plane: np.ndarray, seeds: np.ndarray, contrast: np.ndarray) -> np.ndarr
 
 
 def _add_backing(marks: np.ndarray, plane: np.ndarray, window: Window) -> None:
-    """Mark the box behind a line of text, known by a step of one sign on at least three of its sides."""
+    """Mark the box behind a line of text, known by like steps on three sides, or tall ones on two."""
     rows, columns = window
     box = [rows.start, rows.stop, columns.start + 10, columns.stop - 10]
     size = box[1] - box[0]
@@ -209,13 +211,13 @@ def _add_backing(marks: np.ndarray, plane: np.ndarray, window: Window) -> None:
     steps = []
     for side, start in enumerate(box):
         outward = lines[side // 2][start - 1 :] if side % 2 else lines[side // 2][start::-1]
-        outward = outward[1 : size // 2 + 8].astype(np.int16)
+        outward = outward[1 : size // 2 + 10].astype(np.int16)
         profile = np.median(outward[2:] - outward[:-2], axis=1) if len(outward) > 2 else np.zeros(1)
         distance = int(np.abs(profile).argmax())
         steps.append(profile[distance])
         if abs(profile[distance]) > 12:
             box[side] += distance + 1 if side % 2 else -distance - 1
-    if max(sum(step > 12 for step in steps), sum(step < -12 for step in steps)) >= 3:
+    if any((signed > 12).sum() >= 3 or signed[:2].min() > 40 for signed in np.outer((1, -1), steps)):
         marks[max(0, box[0]) : box[1], max(0, box[2]) : box[3]] = True
 
 
@@ -227,5 +229,6 @@ def _fill(patch: np.ndarray, hole: np.ndarray) -> None:
     plain = patch[:, nearest[0], nearest[1]].astype(np.float32)
     smooth = ndimage.gaussian_filter(plain, (0, 2, 4), truncate=2.5)
     y, x = (2 * nearest[:, hole] - np.nonzero(hole)).clip(0, np.array(hole.shape)[:, None] - 1)
-    values = (smooth[:, hole] + (plain - smooth)[:, y, x]).clip(plain.min(), plain.max())
+    speckle = (plain - smooth) * np.where(hole, 0.4, 1)  # inside the hole it is mostly seams
+    values = (smooth[:, hole] + speckle[:, y, x]).clip(plain.min(), plain.max())
     patch[:, hole] = np.rint(values) if patch.dtype.kind in "iu" else values

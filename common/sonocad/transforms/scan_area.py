@@ -73,20 +73,23 @@ def _scan_cells(image: np.ndarray) -> tuple[np.ndarray, int]:
     # From the sure tissue, spread into the dim tissue. Graphics are bright with the screen showing through.
     offset = np.abs(mean - screen)
     graphics = (lit <= _ECHO / 2) & (high - low > 100)
-    dim = (offset > _noise(core, offset) + 0.5) & ~ndimage.maximum_filter(graphics, 3)
+    dim = (offset > _noise(core, offset, band) + 0.5) & ~ndimage.maximum_filter(graphics, 3)
     dim = (ndimage.uniform_filter(dim.astype(np.float32), 3) > 0.5) & ~band[:, None]
     tissue = ndimage.binary_propagation(core, mask=_opened(dim) | core)
     area = _hull(tissue)
     if _is_rectangle(area):
         return _whole_rectangle(area, offset, band), step
-    return _whole_fan(area, offset, band, graphics), step
+    area = _hull(
+        ndimage.binary_dilation(tissue, iterations=4, mask=lit > _ECHO)
+    )  # the opening blunts corners
+    return _whole_fan(area, offset, band, graphics & ~ndimage.maximum_filter(lit > _ECHO, 3)), step
 
 
-def _noise(core: np.ndarray, offset: np.ndarray) -> float:
+def _noise(core: np.ndarray, offset: np.ndarray, band: np.ndarray) -> float:
     """Return the level to stay above, from what lies around a rounded top: in MR, the noise of the air."""
     area = _hull(core)
     _, top, _, bottom = _bounds(area)
-    around = ndimage.maximum_filter(area, 21) & ~ndimage.maximum_filter(area, 9)
+    around = ndimage.maximum_filter(area, 21) & ~ndimage.maximum_filter(area, 9) & ~band[:, None]
     around[top + (bottom - top) // 6 :] = False
     if _is_rectangle(area) or not around.any():
         return 0
@@ -107,7 +110,11 @@ def _bands(mean: np.ndarray, flat: np.ndarray, screen: int) -> np.ndarray:
     level = np.median(mean, axis=1)
     even = (flat & (np.abs(mean - level[:, None]) <= 1)).mean(axis=1)
     painted = (even > 0.4) & (np.abs(level - screen) > _ECHO)
-    # Rows that are full of text show little paint, but lie between rows that do.
+    # Rows that are full of text show little paint, but lie next to or between rows that do.
+    if painted.any():
+        paint = level[ndimage.distance_transform_edt(~painted, return_indices=True)[1][0]]
+        glimpsed = (flat & (np.abs(mean - paint[:, None]) <= 2)).mean(axis=1) > 0.12
+        painted = ndimage.binary_propagation(painted, mask=painted | glimpsed)
     gap = np.ones(max(3, len(level) // 12) | 1, bool)
     return ndimage.minimum_filter(ndimage.maximum_filter(painted, footprint=gap), footprint=gap)
 
@@ -191,7 +198,9 @@ def _whole_fan(area: np.ndarray, offset: np.ndarray, band: np.ndarray, graphics:
     far = area & ~np.pad(area[3:], ((0, min(3, len(area))), (0, 0)))
     if np.median(offset[far]) < _TRACE:
         stop = _next(band | (offset[:, x0:x1] > _ECHO).any(axis=1), y1)
-        area[:stop] = np.logical_or.accumulate(area[:stop], axis=0)
+        below = np.logical_or.accumulate(area[:stop], axis=0) & ~area[:stop]
+        blocked = below & ndimage.maximum_filter(graphics[:stop], 5)
+        area[:stop] |= below & ~np.logical_or.accumulate(blocked, axis=0)
     return area
 
 

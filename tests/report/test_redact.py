@@ -1,0 +1,108 @@
+import io
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image, ImageDraw, ImageFont
+from scipy import ndimage
+
+from sonocad.report.redact import redact
+
+SCAN = np.s_[50:350, 80:560]
+
+
+def screen(words="", at=(0, 0), *, size=16, colour=(255, 255, 255), header=0, quality=None):
+    """A screen with words on it, and the mask of their ink."""
+    speckle = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(300, 480)), (0.8, 2))
+    pixels = np.zeros((400, 640), np.uint8)
+    pixels[:50] = header
+    pixels[SCAN] = (90 * np.exp(0.2 * speckle / speckle.std())).clip(0, 255)
+    layer = Image.new("L", (640, 400))
+    ImageDraw.Draw(layer).text(at, words, fill=255, font=ImageFont.load_default(size))
+    picture = Image.fromarray(pixels).convert("RGB")
+    picture.paste(colour, mask=layer)
+    if quality:
+        picture.save(buffer := io.BytesIO(), "JPEG", quality=quality)
+        picture = Image.open(buffer)
+    return np.array(picture).transpose(2, 0, 1), np.array(layer) > 0
+
+
+@pytest.mark.parametrize("quality", [None, 50])
+@pytest.mark.parametrize("colour", [(255, 255, 255), (200, 200, 200), (255, 255, 0), (0, 0, 0)])
+@pytest.mark.parametrize("size", [10, 16, 30, 52])
+def test_name_on_tissue_is_gone_and_tissue_stays(size, colour, quality):
+    image, ink = screen("Kowalska, J. 1957", (110, 200), size=size, colour=colour, quality=quality)
+    picture = redact(image)
+    assert not picture[:, ink].any()
+    assert (picture == image).all(axis=0)[SCAN].mean() > 0.7
+
+
+@pytest.mark.parametrize("header", [0, 70, 200])
+@pytest.mark.parametrize("at", [(90, 10), (90, 33), (90, 40), (2, 150), (548, 150), (200, 341)])
+def test_name_at_the_edge_of_the_scan_is_gone(at, header):
+    image, ink = screen("DOE^JANE 4471203", at, header=header, quality=85)
+    assert not redact(image)[:, ink].any()
+
+
+@pytest.mark.parametrize("words", ["Li Wu", "AVA WAX", "7747", "DOE, JANE\n1957-03-02\nID 4471203"])
+def test_short_slanted_and_stacked_lines_are_gone(words):
+    image, ink = screen(words, (200, 150))
+    assert not redact(image)[:, ink].any()
+
+
+def test_screen_of_nothing_but_text_is_blanked():
+    image, _ = screen("Name: Jane Doe\nBorn: 1957-03-02\nID: 4471203", (100, 360), size=10)
+    image[:, :355] = 0
+    assert not redact(image).any()
+
+
+def test_blank_does_not_show_the_words():
+    blank = ~redact(screen("Al de la Montgomery", (200, 200))[0]).any(axis=0)[60:340, 90:550]
+    (window,) = ndimage.find_objects(blank.astype(int))
+    assert blank[window].mean() > 0.9
+    assert blank[window][len(blank[window]) // 2].all()
+
+
+def test_clean_scan_is_kept_and_the_input_is_untouched():
+    image, _ = screen(header=70)
+    picture = redact(image.astype(np.float32))
+    assert picture.dtype == np.uint8
+    assert (picture == image)[:, 54:346, 80:560].all()
+    assert not picture[:, :46].any()
+    assert not np.shares_memory(redact(image), image)
+    assert image[:, :46].all()
+
+
+@pytest.mark.parametrize("region", [(100, 120, 300, 200), (-5, 120, 9000, 200)])
+def test_outside_the_region_is_black(region):
+    rows, columns = np.nonzero(redact(screen()[0], region=region)[0])
+    assert (rows.min(), rows.max() + 1) == (120, 200)
+    assert (columns.min(), columns.max() + 1) == (max(region[0], 80), min(region[2], 560))
+
+
+@given(st.sampled_from([1, 3]), st.integers(1, 40), st.integers(1, 40))
+def test_any_size_is_taken(channels, rows, columns):
+    image = np.random.default_rng(0).choice([0, 255], (channels, rows, columns))
+    assert redact(image).shape == image.shape
+
+
+def test_real_burned_in_grade_is_gone(shared_data):
+    image = np.array(Image.open(shared_data / "harmonicss/Anonymized images/017.jpg").convert("L"))[None]
+    picture = redact(image)
+    assert not picture[0, 398:422, 80:360].any()
+    assert (picture == image).mean() > 0.9
+
+
+@pytest.mark.parametrize(("name", "header"), [("examples_palette", 58), ("examples_rgb_color", 50)])
+def test_real_headers_are_gone(shared_data, name, header):
+    from sonocad.images import load_image
+
+    picture = redact(load_image(shared_data / "dicom" / f"{name}.dcm").display())
+    assert not picture[:, :header].any()
+    assert picture[:, header:].any()
+
+
+def test_small_coloured_text_that_jpeg_has_smeared_is_gone():
+    image, ink = screen("WAX, AVA", (200, 150), size=9, colour=(0, 170, 0), quality=40)
+    assert not redact(image)[:, ink].any()
