@@ -17,3 +17,10 @@ class Refusal(SonocadError):
     def __init__(self, problems: str | Iterable[str]) -> None:
         self.problems = [problems] if isinstance(problems, str) else list(problems)
         super().__init__("\n".join(self.problems))
+
+
+def root_cause(error: BaseException) -> BaseException:
+    """The error under MONAI's wrappers, which hide a message behind "applying transform ..." and the like."""
+    while not isinstance(error, SonocadError) and error.__cause__ is not None:
+        error = error.__cause__
+    return error

@@ -1,0 +1,3 @@
+from sonocad.cli import main
+
+main()

@@ -1,0 +1,160 @@
+"""A bundle's config with the user's changes, and the objects that it defines."""
+
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from monai.bundle import ComponentLocator, ConfigParser
+
+from sonocad.bundle.settings import TEXT_SETTINGS, check_settings, coerce, unknown_setting
+from sonocad.cohort import DataOptions
+from sonocad.errors import Refusal, SonocadError, root_cause
+from sonocad.files import read_json
+
+MODEL_SETTINGS = Path("models/model.json")
+"""Where a model trained inside its bundle's own folder keeps its settings, since `configs/` is left alone."""
+
+_NOT_OF_THE_MODEL = {
+    "_meta_",
+    "bundle_root",
+    "device",
+    "network",
+    "initialize",
+    "run",
+    "overwrite",
+    *TEXT_SETTINGS,
+}
+
+
+class Components:
+    """The objects of one config. Each is built on first use, and once."""
+
+    def __init__(self, content: Mapping[str, Any]) -> None:
+        self._parser = ConfigParser(dict(content))
+        self._parser.locator = _locator()
+
+    def __getitem__(self, id: str) -> Any:
+        try:
+            return self._parser.get_parsed_content(id)
+        except RuntimeError as error:
+            if isinstance(cause := root_cause(error), SonocadError):
+                raise cause from None
+            raise
+
+
+@cache
+def _locator() -> ComponentLocator:
+    # Each new locator would search all of MONAI again.
+    return ComponentLocator()
+
+
+@dataclass(frozen=True)
+class Config:
+    """One of a bundle's workflows ("train", "inference" or "evaluate"), as plain data."""
+
+    folder: Path
+    content: dict[str, Any]
+    problems: tuple[str, ...] = ()
+    """What is wrong with the user's changes. Callers add the data's problems and refuse them all at once."""
+
+    @classmethod
+    def load(
+        cls,
+        folder: Path,
+        workflow: str,
+        *,
+        overlays: Sequence[str | Path] = (),
+        overrides: Mapping[str, Any] | None = None,
+    ) -> Self:
+        """Read the workflow's file, then the overlays (names in `configs/`, or paths), then the overrides."""
+        files = [_config_file(folder, name) for name in (*_LAYERS[workflow], *overlays)]
+        overrides = dict(overrides or {})
+        defaults = ConfigParser.load_config_files(files[: len(_LAYERS[workflow])])
+        try:
+            content = ConfigParser.load_config_files(files)
+        except (ValueError, KeyError, IndexError) as error:
+            raise Refusal(
+                f"An overlay among {', '.join(map(str, overlays))} cannot be applied: {error}"
+            ) from error
+        if workflow != "train":
+            content |= trained_settings(Path(overrides.get("bundle_root") or folder))
+        parser = ConfigParser(content)
+        problems = []
+        for key, value in overrides.items():
+            try:
+                parser[key] = coerce(key, value, parser.get(key))
+            except (KeyError, IndexError, ValueError, TypeError):
+                problems.append(unknown_setting(key, defaults))
+        config = cls(folder, parser.get())
+        problems += check_settings(config.content, defaults, config.extension.get("settings", {}))
+        return replace(config, problems=tuple(problems))
+
+    def __getitem__(self, key: str) -> Any:
+        return self.content[key]
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        return replace(self, content=self.content | dict(changes))
+
+    @property
+    def root(self) -> Path:
+        """The folder with `models/`: the bundle's own, unless a host has set `bundle_root`."""
+        given = self.content["bundle_root"]
+        return Path(given).absolute() if isinstance(given, str) else self.folder
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        return read_json(self.folder / "configs" / "metadata.json")
+
+    @property
+    def extension(self) -> dict[str, Any]:
+        """What the metadata says beyond the zoo's schema."""
+        return self.metadata.get("sonocad", {})
+
+    @property
+    def takes_region(self) -> bool:
+        return self.extension.get("takes_region", False)
+
+    def data_options(self) -> DataOptions:
+        """The settings that say how to read a table."""
+        return DataOptions.from_settings(self.content)
+
+    def model_settings(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+        """Of a training config, all that the inference config shares, so that both describe one model."""
+        inference = read_json(_config_file(self.folder, "inference"))
+        shared = {
+            key: self.content[key]
+            for key in inference
+            if key in self.content and key not in _NOT_OF_THE_MODEL
+        }
+        # An overlay may have added items that the shared ones refer to.
+        added = self.content.keys() - read_json(_config_file(self.folder, "train")).keys() - _NOT_OF_THE_MODEL
+        shared |= {key: self.content[key] for key in added if f"@{key}" in repr(shared)}
+        return shared | {"network_def": self.content["network_def"] | {"sizes": dict(sizes)}}
+
+    def build(self, **given: Any) -> Components:
+        """The config's objects, with some items `given`. Pass a sequence that holds users' text as a tuple."""
+        # MONAI would run or rewrite text that starts with $, @ or % or holds a #, so it never sees the user's.
+        content = {
+            key: None if key in TEXT_SETTINGS else deepcopy(value) for key, value in self.content.items()
+        }
+        paths = {key: Path(path) for key in ("dataset_dir", "output_dir") if (path := self.content.get(key))}
+        return Components(content | paths | {"bundle_root": self.root} | given)
+
+
+_LAYERS = {"train": ("train",), "inference": ("inference",), "evaluate": ("inference", "evaluate")}
+
+
+def trained_settings(root: Path) -> dict[str, Any]:
+    return read_json(root / MODEL_SETTINGS) if (root / MODEL_SETTINGS).is_file() else {}
+
+
+def _config_file(folder: Path, name: str | Path) -> Path:
+    configs = folder / "configs"
+    for path in configs / f"{name}.json", Path(name), configs / name:
+        if path.is_file():
+            return path
+    known = ", ".join(sorted(path.stem for path in configs.glob("*.json") if path.stem != "metadata"))
+    raise Refusal(f"There is no config {str(name)!r}. Give a path, or one of those in {configs}: {known}.")

@@ -1,0 +1,31 @@
+"""Finding a bundle by name or path."""
+
+from pathlib import Path
+
+from sonocad.errors import Refusal
+
+UNFINISHED = ".unfinished"
+"""The folder in a run that holds its work until it is done."""
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+# The wheel carries the bundles inside the package. In a checkout they stand beside `common`.
+SHIPPED = _PACKAGE / "_bundles" if (_PACKAGE / "_bundles").is_dir() else _PACKAGE.parents[1] / "bundles"
+
+
+def bundle_names() -> list[str]:
+    return sorted(config.parents[1].name for config in SHIPPED.glob("*/configs/inference.json"))
+
+
+def locate_bundle(name: str | Path) -> Path:
+    """The folder of a run, of a bundle, or of the shipped bundle of that name."""
+    for folder in Path(name), SHIPPED / name:
+        if (folder / "configs" / "inference.json").is_file():
+            return folder.absolute()
+    if (Path(name) / UNFINISHED).is_dir():
+        raise Refusal(
+            f"The run in {name} has not finished. Give the same training command again to resume it."
+        )
+    raise Refusal(
+        f"{name} is not a run or a bundle: it has no configs/inference.json. "
+        f"Give such a folder, or one of: {', '.join(bundle_names())}."
+    )

@@ -1,0 +1,159 @@
+"""Checking the user's settings. MONAI itself accepts any misspelling in silence."""
+
+import difflib
+import inspect
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from jsonschema import Draft202012Validator
+
+TEXT_SETTINGS = frozenset(
+    {"dataset_dir", "output_dir", "start_from", "label", "positive", "columns", "merge", "drop"}
+)
+"""Settings that hold the user's own text. They are taken literally, never as config expressions."""
+
+SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "network")
+_SET_BY_HOSTS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
+
+_TEXT = {"type": ["string", "null"], "description": "text"}
+_PAIRS = {"type": "object", "additionalProperties": {"type": "string"}, "description": "a mapping of names"}
+_COUNT = {"type": "integer", "minimum": 1, "description": "a whole number from 1"}
+_SHARED: dict[str, Any] = {
+    **dict.fromkeys(("dataset_dir", "output_dir", "start_from", "label", "positive"), _TEXT),
+    **dict.fromkeys(("columns", "merge"), _PAIRS),
+    **dict.fromkeys(("epochs", "batch_size", "val_interval"), _COUNT),
+    **dict.fromkeys(("overwrite", "distinct_patients"), {"type": "boolean", "description": "true or false"}),
+    "mask_value": {"type": ["integer", "null"], "description": "a whole number"},
+    "seed": {"type": "integer", "minimum": 0, "maximum": 2**32 - 1, "description": "a whole number from 0"},
+    "workers": {"type": "integer", "minimum": 0, "description": "a whole number from 0"},
+    "fold_count": {"type": "integer", "minimum": 2, "description": "a whole number from 2"},
+    "learning_rate": {"type": "number", "exclusiveMinimum": 0, "description": "a number above 0"},
+    "validation_share": {
+        "type": "number",
+        "minimum": 0,
+        "maximum": 0.5,
+        "description": "a number from 0 to 0.5",
+    },
+    "folds": {
+        "anyOf": [
+            {"enum": ["first", "all"]},
+            {"type": "array", "items": {"type": "integer"}, "minItems": 1, "uniqueItems": True},
+        ],
+        "description": '"first", "all", or fold numbers such as 0,1',
+    },
+    "simulated": {
+        "type": "object",
+        "properties": {
+            "target": {"enum": ["gland", "lesion"]},
+            "patients": _COUNT,
+            "images_per_patient": _COUNT,
+            "normals": {"type": "boolean"},
+            "shape": {
+                "type": "array",
+                "items": {"type": "integer", "minimum": 32},
+                "minItems": 2,
+                "maxItems": 2,
+            },
+            "seed": {"type": "integer", "minimum": 0},
+        },
+        "additionalProperties": False,
+        "description": "a mapping of target (gland or lesion), patients, images_per_patient, normals, shape and seed",
+    },
+    "threshold": {
+        "anyOf": [{"const": "balanced"}, {"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1}],
+        "description": '"balanced", or a probability between 0 and 1',
+    },
+}
+
+
+def coerce(key: str, value: Any, default: Any) -> Any:
+    """Undo what a command line does to a value: `--label 1` arrives as a number, `--flag false` as text."""
+    if isinstance(value, tuple | list):
+        value = [coerce("", item, None) for item in value]
+    if key in ("drop", "folds") and value not in ("first", "all") and not isinstance(value, list):
+        value = [value]
+    if key in TEXT_SETTINGS and value is not None:
+        if isinstance(value, dict):
+            return {str(old): str(new) for old, new in value.items()}
+        return [str(item) for item in value] if isinstance(value, list) else str(value)
+    if isinstance(default, bool) and isinstance(value, str):
+        return {"true": True, "false": False}.get(value.casefold(), value)
+    if isinstance(value, float) and value.is_integer() and type(default) is int:
+        return int(value)
+    return str(value) if isinstance(value, torch.device) else value
+
+
+def unknown_setting(key: str, known: Mapping[str, Any]) -> str:
+    close = difflib.get_close_matches(
+        re.split("#|::", key)[-1], [name for name in known if name[0] != "_"], 1
+    )
+    remedy = (
+        f"Did you mean {close[0]!r}?" if close else "The settings stand at the top of the bundle's config."
+    )
+    return f"There is no setting {key!r}. {remedy}"
+
+
+def check_settings(
+    content: Mapping[str, Any], defaults: Mapping[str, Any], schemas: Mapping[str, Any]
+) -> list[str]:
+    """All that is wrong with `content`, given the bundle's own config and its schemas for single settings."""
+    definitions = repr({key: value for key, value in content.items() if key not in TEXT_SETTINGS})
+    used = set(re.findall(r"[@%](\w+)", definitions))
+    problems = [
+        unknown_setting(key, defaults)
+        for key in content
+        if key not in defaults and key not in used and not _SET_BY_HOSTS.fullmatch(key)
+    ]
+    for key, default in defaults.items():
+        value, schema = content[key], schemas.get(key) or _SHARED.get(key)
+        if key in SET_BY_THE_RUNNER and value != default:
+            problems.append(f"{key!r} is filled in while the bundle runs, and cannot be set.")
+        elif schema and not Draft202012Validator(schema).is_valid(value):
+            problems.append(f"The setting {key!r} is {value!r}. It must be {schema['description']}.")
+        elif not schema and key not in TEXT_SETTINGS:
+            problems += _unknown_below(key, value, default)
+    return problems + _check_device(content.get("device"))
+
+
+def _unknown_below(path: str, value: Any, default: Any) -> Iterator[str]:
+    """Misspellings inside an item, such as `train#trainer#max_epohcs`."""
+    if value == default:
+        return
+    if isinstance(value, list) and isinstance(default, list):
+        for index, (item, usual) in enumerate(zip(value, default, strict=False)):
+            yield from _unknown_below(f"{path}#{index}", item, usual)
+    elif (
+        isinstance(value, dict)
+        and isinstance(default, dict)
+        and value.get("_target_") == default.get("_target_")
+    ):
+        for key, item in value.items():
+            if key in default:
+                yield from _unknown_below(f"{path}#{key}", item, default[key])
+            elif key[0] != "_" and key not in (known := _parameters(default)):
+                yield unknown_setting(f"{path}#{key}", known)
+
+
+def _parameters(item: Mapping[str, Any]) -> dict[str, Any]:
+    """The keys that an item may have: its own, and the arguments of its `_target_` and that one's bases."""
+    from pydoc import locate
+
+    from monai.bundle import ConfigComponent
+
+    known = dict(item)
+    if "_target_" in item:
+        target: Any = locate(ConfigComponent(dict(item)).resolve_module_name())
+        for function in (base.__init__ for base in target.__mro__) if inspect.isclass(target) else [target]:
+            known |= inspect.signature(function).parameters
+    return known
+
+
+def _check_device(device: Any) -> list[str]:
+    if isinstance(device, str) and not device.startswith(("$", "@")):
+        try:
+            torch.empty(0, device=device)
+        except (RuntimeError, AssertionError, ImportError):
+            return [f"The device {device!r} is not available here. Leave the setting out, or use 'cpu'."]
+    return []

@@ -1,0 +1,235 @@
+"""The `sonocad` command. It turns options into config overrides; the bundle's config does the rest.
+
+Slow imports wait inside the commands, so that `--help` answers at once.
+"""
+
+import ast
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sonocad import __version__
+from sonocad.boundary import exit_status
+from sonocad.errors import Refusal
+
+if TYPE_CHECKING:
+    from sonocad.bundle import Config
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run, or a bundle folder with a trained model.")
+]
+Data = Annotated[
+    Path,
+    typer.Argument(
+        metavar="DATA", help="A CSV or xlsx table, a folder with cases.csv, or one subfolder per class."
+    ),
+]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
+Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds the classes.")]
+Columns = Annotated[
+    list[str] | None,
+    typer.Option("--column", metavar="OURS=YOURS", help="Your name for a column: patient=MRN."),
+]
+Merge = Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Count one class as another.")]
+Drop = Annotated[list[str] | None, typer.Option(metavar="CLASS", help="Leave out the rows of a class.")]
+Overlays = Annotated[
+    list[str] | None,
+    typer.Option("--overlay", metavar="CONFIG", help="A config to lay on top: paper, or a path."),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the config: epochs=80."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command left in DIR.")]
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"sonocad {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Diagnostic models from ultrasound and MR scans. Research software, not a medical device.
+
+    Exit status 0: done. 1: finished, but some inputs failed. 2: refused.
+    """
+
+
+@app.command()
+def demo(
+    output: Output = Path("demo"),
+    bundle: Annotated[str, typer.Option(metavar="NAME", help="The bundle to try.")] = "gss",
+    overlays: Overlays = None,
+    settings: Settings = None,
+) -> None:
+    """Simulate a cohort, train on it, predict new scans and write a report."""
+    from sonocad import workflows
+    from sonocad.bundle import locate_bundle
+
+    _run(
+        lambda: workflows.demo(
+            locate_bundle(bundle), output, overlays=overlays or (), overrides=_values(settings)
+        )
+    )
+
+
+@app.command()
+def train(
+    bundle: Annotated[
+        str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as gss, or its folder.")
+    ],
+    data: Data,
+    output: Output,
+    label: Label = None,
+    positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class to detect.")] = None,
+    folds: Annotated[
+        str | None, typer.Option(metavar="0,1", help="Run only these folds, and keep the first one's model.")
+    ] = None,
+    start_from: Annotated[str | None, typer.Option(metavar="RUN", help="Fine-tune this earlier run.")] = None,
+    columns: Columns = None,
+    merge: Merge = None,
+    drop: Drop = None,
+    overlays: Overlays = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Cross-validate a bundle, then fit the final model. The same command resumes an interrupted run."""
+    from sonocad import workflows
+
+    def job() -> int:
+        options = {
+            "dataset_dir": data,
+            "output_dir": output,
+            "label": label,
+            "positive": positive,
+            "folds": folds and _value(folds),
+            "start_from": start_from,
+            "columns": _pairs("--column", columns),
+            "merge": _pairs("--merge", merge),
+            "drop": drop,
+            "overwrite": overwrite,
+        }
+        return workflows.train(_config(bundle, "train", options, ["folds=all", *(settings or ())], overlays))
+
+    _run(job)
+
+
+@app.command()
+def predict(
+    model: Model,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or tables.")],
+    output: Output,
+    columns: Columns = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Predict new scans, each frame of a cine by itself."""
+    from sonocad import workflows
+
+    def job() -> int:
+        options = {"output_dir": output, "columns": _pairs("--column", columns), "overwrite": overwrite}
+        return workflows.predict(_config(model, "inference", options, settings), inputs)
+
+    _run(job)
+
+
+@app.command()
+def evaluate(
+    model: Model,
+    data: Data,
+    output: Output,
+    label: Label = None,
+    columns: Columns = None,
+    merge: Merge = None,
+    drop: Drop = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Score a model on cases that it was not trained on."""
+    from sonocad import workflows
+
+    def job() -> int:
+        options = {
+            "dataset_dir": data,
+            "output_dir": output,
+            "label": label,
+            "columns": _pairs("--column", columns),
+            "merge": _pairs("--merge", merge),
+            "drop": drop,
+            "overwrite": overwrite,
+        }
+        return workflows.evaluate(_config(model, "evaluate", options, settings))
+
+    _run(job)
+
+
+def _config(
+    bundle: str,
+    workflow: str,
+    options: dict[str, Any],
+    settings: Sequence[str] | None,
+    overlays: Sequence[str] | None = None,
+) -> "Config":
+    from sonocad.bundle import Config, locate_bundle
+
+    given = {
+        key: value
+        for key, value in options.items()
+        if value is not None and value is not False and value != {}
+    }
+    return Config.load(
+        locate_bundle(bundle), workflow, overlays=overlays or (), overrides=_values(settings) | given
+    )
+
+
+def _pairs(option: str, items: Sequence[str] | None) -> dict[str, str]:
+    if bad := [item for item in items or () if "=" not in item]:
+        raise Refusal(f"{option} {item!r} needs the form NAME=VALUE." for item in bad)
+    return {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in items or ())}
+
+
+def _values(settings: Sequence[str] | None) -> dict[str, Any]:
+    return {key: _value(text) for key, text in _pairs("--set", settings).items()}
+
+
+def _value(text: str) -> Any:
+    """A number, list or mapping if it reads as one, and otherwise the text itself."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        pass
+    try:
+        return text if "#" in text else ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def _run(job: Callable[[], int]) -> None:
+    logger, handler = logging.getLogger("sonocad"), logging.StreamHandler(sys.stdout)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    # Ignite logs every exception on its way out, in addition to our own message.
+    logging.getLogger("ignite").setLevel(logging.CRITICAL)
+    try:
+        raise typer.Exit(exit_status(job))
+    finally:
+        logger.removeHandler(handler)
+
+
+def main() -> None:
+    app(prog_name="sonocad")

@@ -1,0 +1,118 @@
+"""One row of the user's table, and the rows together."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import Any, Self
+
+Box = tuple[int, int, int, int]
+"""x0, y0, x1, y1 in pixels of the image as displayed, end excluded."""
+
+COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "box", "frame", "spacing_mm", "site", "date")
+
+DOTS = "dots"
+"""In the `mask` column: take the mask from the outline dotted on the image."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataOptions:
+    """How to read a user's table."""
+
+    label: str | None = None
+    """The column with the classes, if it is not `label`."""
+    columns: Mapping[str, str] = field(default_factory=dict)
+    """Our column names, mapped to the user's."""
+    merge: Mapping[str, str] = field(default_factory=dict)
+    """Classes, mapped to the class that each becomes."""
+    drop: Sequence[str] = ()
+    """Classes whose rows are left out."""
+    mask_value: int | None = None
+    """The label to take from masks that hold several."""
+
+    @classmethod
+    def from_settings(cls, settings: Mapping[str, Any]) -> Self:
+        return cls(
+            **{option.name: settings[option.name] for option in fields(cls) if option.name in settings}
+        )
+
+    @property
+    def named(self) -> dict[str, str]:
+        """All the columns that the user has named."""
+        return {**self.columns, **({"label": self.label} if self.label else {})}
+
+
+@dataclass(kw_only=True)
+class Case:
+    """One image or frame, with all that is known about it."""
+
+    name: str
+    """The image as the user wrote it."""
+    image: Path
+    where: str
+    """The file and row that messages point to."""
+    masks: tuple[Path, ...] = ()
+    dotted: bool = False
+    mask_value: int | None = None
+    label: str | None = None
+    patient: str | None = None
+    fold: int | None = None
+    roi: Box | None = None
+    box: Box | None = None
+    frame: int | None = None
+    spacing_mm: float | None = None
+    site: str | None = None
+    date: str | None = None
+    extra: dict[str, str] = field(default_factory=dict)
+    fault: str | None = None
+    """Why this row cannot be used."""
+
+    # Known once the files have been opened.
+    code: str = ""
+    """Stands for the path and the patient in whatever gets passed around."""
+    pixel_digest: str = ""
+    file_digest: str = ""
+    mask_digest: str = ""
+    mask_box: Box | None = None
+    group: int = -1
+    """Cases of one patient, and copies of one image, share a group. A split never divides one."""
+    simulated: bool = False
+
+    @property
+    def has_mask(self) -> bool:
+        return bool(self.masks) or self.dotted
+
+    def inputs(self, *, takes_region: bool = False) -> dict[str, Any]:
+        """What a model may see of a case that it is to predict: no label and no reference mask."""
+        inputs = {"image": str(self.image), "frame": self.frame, "spacing_mm": self.spacing_mm}
+        return inputs | ({"roi": self.roi or self.box or self.mask_box} if takes_region else {})
+
+    def targets(self, classes: Sequence[str] = ()) -> dict[str, Any]:
+        """What a model learns from. A missing label is -1."""
+        return {
+            "label": classes.index(self.label) if self.label in classes else -1,
+            "mask": DOTS if self.dotted else [str(path) for path in self.masks],
+            "mask_value": self.mask_value,
+            "box": self.box or self.mask_box,
+        }
+
+
+@dataclass(kw_only=True)
+class Cohort:
+    source: Path
+    cases: list[Case]
+    problems: list[str] = field(default_factory=list)
+    """Faults of the table as a whole. Those of one row are on its case."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """The number of rows left out, by reason."""
+    has_patient_column: bool = False
+    classes_as_written: list[str] = field(default_factory=list)
+    """The classes before any were dropped or merged."""
+
+    @property
+    def all_problems(self) -> list[str]:
+        return self.problems + [f"{case.where}: {case.fault}" for case in self.cases if case.fault]
+
+    @property
+    def patient_level(self) -> bool:
+        """Whether a split of these cases may be called patient-level."""
+        return all(case.patient for case in self.cases)

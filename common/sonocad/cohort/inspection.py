@@ -1,0 +1,109 @@
+"""Opening every file once before any work starts, to find all faults and all copies."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
+
+from sonocad.cohort.case import Box, Case, Cohort
+from sonocad.errors import ImageError
+from sonocad.files import file_digest
+from sonocad.images import Scan, load_image
+from sonocad.progress import Report
+
+MaskReader = Callable[[Case, Scan], np.ndarray]
+
+
+def bounding_box(mask: np.ndarray) -> Box | None:
+    rows, columns = np.flatnonzero(mask.any(1)), np.flatnonzero(mask.any(0))
+    return (int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1) if rows.size else None
+
+
+def number_cases(cases: list[Case]) -> None:
+    """Give each case the code that stands for it in overlays and reports."""
+    for number, case in enumerate(cases, 1):
+        case.code = f"case-{number:04d}"
+
+
+def inspect_cohort(
+    cohort: Cohort, *, read_mask: MaskReader, report: Report = lambda done, text: None
+) -> None:
+    """Fill in each case's fault or digests, its patient where DICOM names one, and its group."""
+    number_cases(cohort.cases)
+    dicom_patients = {}
+    for index, case in enumerate(cohort.cases):
+        report(index / len(cohort.cases), "checking the data")
+        dicom_patients[index] = _inspect_case(case, read_mask)
+    # An anonymiser often gives every file the same identifier, which then says nothing.
+    if len(set(dicom_patients.values()) - {None}) > 1 and not cohort.has_patient_column:
+        for index, case in enumerate(cohort.cases):
+            case.patient = dicom_patients[index]
+    if cohort.has_patient_column and any(case.patient for case in cohort.cases):
+        for case in cohort.cases:
+            if not (case.patient or case.fault):
+                case.fault = (
+                    "`patient` is empty, so this scan could be split from its patient's others. Fill it in."
+                )
+    _group(cohort.cases)
+
+
+def region_from_mask(case: Case, read_mask: MaskReader) -> None:
+    """For a model that takes a region: note the box of a mask, where that is all the row gives."""
+    if case.has_mask and not (case.roi or case.box):
+        _inspect_case(case, read_mask)
+
+
+def _inspect_case(case: Case, read_mask: MaskReader) -> str | None:
+    """Open one case's files, and give the patient identifier in its header."""
+    if not case.name:
+        return None
+    faults = [case.fault] if case.fault else []
+    patient = None
+    try:
+        scan = load_image(case.image, case.frame)
+        patient = scan.header.patient_id
+        if scan.header.frames > 1 and case.frame is None:
+            case.frame = scan.header.frames // 2
+        case.simulated = scan.header.simulated
+        case.pixel_digest = _digest(scan.display())
+        case.file_digest = file_digest(case.image)
+        rows, columns = scan.header.shape
+        faults += [
+            f"`{column}` {' '.join(map(str, box))} reaches outside the image, which is {columns} wide and "
+            f"{rows} high. Write x0 y0 x1 y1 in its pixels."
+            for column, box in (("roi", case.roi), ("box", case.box))
+            if box and (box[2] > columns or box[3] > rows)
+        ]
+        if case.has_mask:
+            mask = read_mask(case, scan)
+            case.mask_digest, case.mask_box = _digest(mask), bounding_box(mask)
+    except ImageError as error:
+        faults.append(str(error))
+    case.fault = " ".join(faults) or None
+    return patient
+
+
+def _digest(array: np.ndarray) -> str:
+    return hashlib.sha256(str(array.shape).encode() + array.tobytes()).hexdigest()
+
+
+def _group(cases: list[Case]) -> None:
+    sharing = defaultdict(list)
+    for index, case in enumerate(cases):
+        # The file's digest joins the frames of one cine; that of the pixels joins re-saved copies.
+        for key in (
+            ("patient", (case.patient or "").casefold()),
+            ("file", case.file_digest),
+            ("pixels", case.pixel_digest),
+        ):
+            if key[1]:
+                sharing[key].append(index)
+    groups = DisjointSet(range(len(cases)))
+    for first, *others in sharing.values():
+        for other in others:
+            groups.merge(first, other)
+    numbers: dict[int, int] = {}
+    for index, case in enumerate(cases):
+        case.group = numbers.setdefault(groups[index], len(numbers))

@@ -1,0 +1,166 @@
+"""The three forms of DATA: a table, a folder with a cases.csv, and a folder with one subfolder per class."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sonocad.cohort.case import COLUMNS, Case, Cohort, DataOptions
+from sonocad.cohort.cells import parse_row, plain
+from sonocad.cohort.table import TABLE_SUFFIXES, column_key, read_table
+from sonocad.errors import ImageError, Refusal
+from sonocad.images import find_images, read_header
+
+TABLE_NAME = "cases.csv"
+_DEFAULTS = DataOptions()
+_MASK_NAME = re.compile(r"(?i)(.+?)_mask(?![a-z]).*")
+
+
+def read_cohort(data: Path, options: DataOptions = _DEFAULTS, *, usual: DataOptions = _DEFAULTS) -> Cohort:
+    """Read DATA without opening its images. Only what stops all reading is raised; see `all_problems`.
+
+    `usual` is how a model's own training table was read. It applies where `options` are silent, and its
+    column names only where this table has such columns.
+    """
+    if not data.exists():
+        raise Refusal(f"{data} does not exist. Give a CSV or xlsx table, or a folder of scans.")
+    table = data / TABLE_NAME if data.is_dir() else data
+    if table.is_file() and table.suffix.lower() not in TABLE_SUFFIXES:
+        raise Refusal(f"{data} is not a table. Give a CSV or xlsx file, or a folder of scans.")
+    cohort = _from_table(table, options, usual) if table.is_file() else _from_class_folders(data, options)
+    if not cohort.cases:
+        raise Refusal(f"{cohort.source} holds no scans. See the manual's page on data for the three layouts.")
+    for case in cohort.cases:
+        case.mask_value = usual.mask_value if options.mask_value is None else options.mask_value
+    _relabel(cohort, merge=options.merge or usual.merge, drop=options.drop or usual.drop)
+    return cohort
+
+
+def read_inputs(
+    inputs: Sequence[Path],
+    options: DataOptions = _DEFAULTS,
+    *,
+    usual: DataOptions = _DEFAULTS,
+    ignore: Path | None = None,
+) -> list[Case]:
+    """One case for each image or frame in the given images, folders and tables, outside the folder `ignore`."""
+    cases: list[Case] = []
+    problems: list[str] = []
+    for path in inputs:
+        if (path / TABLE_NAME).is_file() or (path.is_file() and path.suffix.lower() in TABLE_SUFFIXES):
+            cohort = read_cohort(path, options, usual=usual)
+            cases += cohort.cases
+            problems += cohort.problems
+        elif path.is_dir():
+            images = [
+                image
+                for image in _pair_masks(find_images(path))[0]
+                if not (ignore and image.resolve().is_relative_to(ignore.resolve()))
+            ]
+            cases += [Case(name=str(image), image=image, where=str(image)) for image in images]
+            problems += (
+                [] if images else [f"{path} holds no scans. Give an image, a table or another folder."]
+            )
+        else:
+            cases.append(Case(name=str(path), image=path, where=str(path)))
+    if not any(path.exists() for path in inputs):
+        problems += [f"{path} does not exist. Give an image, a folder or a table." for path in inputs]
+    if problems:
+        raise Refusal(problems)
+    return [frame for case in cases for frame in _frames(case)]
+
+
+def _frames(case: Case) -> list[Case]:
+    if case.fault:
+        return [case]
+    try:
+        header = read_header(case.image)
+    except ImageError as error:
+        return [replace(case, fault=str(error))]
+    frames = range(header.frames) if case.frame is None and header.frames > 1 else [case.frame]
+    return [replace(case, frame=frame, simulated=header.simulated) for frame in frames]
+
+
+def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
+    named = options.named
+    image_columns = [named["image"]] if "image" in named else [usual.named.get("image", "image"), "image"]
+    table = read_table(path, key_columns=image_columns)
+    present = set(map(column_key, table.headers))
+    named = {ours: theirs for ours, theirs in usual.named.items() if column_key(theirs) in present} | named
+    problems = [
+        f"--column {ours}={theirs}: {ours!r} is none of {', '.join(COLUMNS)}."
+        for ours, theirs in named.items()
+        if ours not in COLUMNS
+    ] + [
+        f"{path} has no column {theirs!r} to take as `{ours}`. Its columns are {', '.join(table.headers)}."
+        for ours, theirs in named.items()
+        if column_key(theirs) not in present
+    ]
+    cases = [
+        parse_row(
+            cells | {ours: cells.get(column_key(theirs), "") for ours, theirs in named.items()},
+            folder=path.parent,
+            where=f"{path}, row {number}",
+        )
+        for number, cells in table.rows.items()
+    ]
+    has_patients = column_key(named.get("patient", "patient")) in present
+    return Cohort(source=path, cases=cases, problems=problems, has_patient_column=has_patients)
+
+
+def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
+    images, strays = _pair_masks(find_images(folder))
+    problems = [
+        f"{mask} is named like a mask, but its image is missing. Add it, or move the mask." for mask in strays
+    ]
+    if options.named:
+        problems.append(f"{folder} has no {TABLE_NAME}, so it has no columns to name. Give the table itself.")
+    cases = []
+    for image, masks in images.items():
+        name = image.relative_to(folder)
+        case = Case(name=name.as_posix(), image=image, where=str(image), masks=tuple(masks))
+        if len(name.parts) > 1:
+            case.label = plain(name.parts[0])
+        cases.append(case)
+    if any(case.label for case in cases):
+        for case in cases:
+            case.fault = None if case.label else "lies in no class's subfolder. Move it into one."
+    return Cohort(source=folder, cases=cases, problems=problems)
+
+
+def _pair_masks(files: Sequence[Path]) -> tuple[dict[Path, list[Path]], list[Path]]:
+    """Each image with its `x_mask*` files, and the masks that belong to no image."""
+
+    def stem(path: Path) -> str:
+        return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem.casefold()
+
+    masks = defaultdict(list)
+    images = []
+    for file in files:
+        if match := _MASK_NAME.fullmatch(stem(file)):
+            masks[file.parent, match[1]].append(file)
+        else:
+            images.append(file)
+    paired = {image: masks.get((image.parent, stem(image)), []) for image in images}
+    used = {mask for own in paired.values() for mask in own}
+    return paired, [mask for own in masks.values() for mask in own if mask not in used]
+
+
+def _relabel(cohort: Cohort, *, merge: Mapping[str, str], drop: Collection[str]) -> None:
+    """Give each class one spelling, then drop and merge as asked."""
+    spellings = Counter(case.label for case in cohort.cases if case.label)
+    spelling: dict[str, str] = {}
+    for label, _ in spellings.most_common():
+        spelling.setdefault(label.casefold(), label)
+    drop = {plain(label).casefold() for label in drop}
+    merge = {plain(old).casefold(): plain(new) for old, new in merge.items()}
+    kept = [case for case in cohort.cases if (case.label or "").casefold() not in drop]
+    if len(kept) < len(cohort.cases):
+        cohort.left_out["in a dropped class"] = len(cohort.cases) - len(kept)
+    for case in kept:
+        if case.label:
+            label = merge.get(case.label.casefold(), case.label)
+            case.label = spelling.get(label.casefold(), label)
+    cohort.cases = kept
+    cohort.classes_as_written = sorted(spelling.values())

@@ -1,0 +1,115 @@
+"""How well a model classifies, per image and per patient."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sonocad.cohort import Case, Task
+from sonocad.evaluation import metrics
+from sonocad.evaluation.bootstrap import Bootstrap, Figure
+from sonocad.inference import Prediction
+from sonocad.networks.decision import call
+
+Scored = Sequence[tuple[Case, Prediction]]
+
+
+@dataclass(frozen=True)
+class Calls:
+    """The diagnoses of images or of patients."""
+
+    truth: np.ndarray
+    called: np.ndarray
+    probabilities: np.ndarray
+    groups: list[int]
+    unfound: int
+    """Positive cases that were called positive, but count as missed since nothing was outlined."""
+
+    @classmethod
+    def of(cls, units: Sequence[Scored], task: Task) -> "Calls":
+        """Each unit is one image, or the images of a patient that share a label."""
+        truth = np.array([task.classes.index(unit[0][0].label or "") for unit in units])
+        probabilities = np.array([np.mean([p.probabilities or () for _, p in unit], 0) for unit in units])
+        called = np.array(
+            [
+                call(mean, positive=task.positive_index, threshold=unit[0][1].threshold or 0.5)
+                for mean, unit in zip(probabilities, units, strict=True)
+            ]
+        )
+        empty = np.array(
+            [all(p.mask_area == 0 and (c.mask_box or not c.has_mask) for c, p in unit) for unit in units]
+        )
+        unfound = empty.astype(bool) & (truth == task.positive_index) & (called == truth)
+        if unfound.any():
+            called[unfound] = (
+                task.classes.index(task.normal) if task.normal else int(task.positive_index == 0)
+            )
+        return cls(truth, called, probabilities, [unit[0][0].group for unit in units], int(unfound.sum()))
+
+    def scores(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
+        """The positive class's score, and the cases that its AUC covers.
+
+        Normal scans are left out of both: telling a cancer from no lesion at all would flatter the figure.
+        """
+        scores = self.probabilities[:, task.positive_index]
+        if task.normal is None:
+            return scores, np.ones(len(scores), bool)
+        normal = task.classes.index(task.normal)
+        lesion = np.delete(self.probabilities, normal, axis=1).sum(1)
+        return scores / np.maximum(lesion, np.finfo(float).tiny), self.truth != normal
+
+
+def per_image(scored: Scored, task: Task) -> Calls:
+    return Calls.of([[pair] for pair in scored], task)
+
+
+def per_patient(scored: Scored, task: Task) -> Calls:
+    units = defaultdict(list)
+    for case, prediction in scored:
+        units[(case.patient or "").casefold(), case.label].append((case, prediction))
+    return Calls.of(list(units.values()), task)
+
+
+def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
+    """The baseline always answers with the commonest class among the scored cases."""
+    truth, called, classes = calls.truth, calls.called, len(task.classes)
+    commonest = np.full_like(truth, np.bincount(truth).argmax())
+    bootstrap = Bootstrap(calls.groups)
+    weights, everyone = bootstrap.weights, np.ones(len(truth), bool)
+    matrix = metrics.confusion(weights, truth, called, classes)
+    trivial = metrics.confusion(weights[:1], truth, commonest, classes)
+    figures: dict[str, Figure] = {
+        "accuracy": bootstrap.mean(called == truth, everyone, baseline=commonest == truth),
+        "balanced_accuracy": bootstrap.figure(
+            metrics.balanced_accuracy(matrix), baseline=metrics.balanced_accuracy(trivial)[0], n=len(truth)
+        ),
+    }
+    if task.positive_index is None:
+        each = [
+            metrics.auc(weights, calls.probabilities[:, c], truth == c, everyone) for c in np.unique(truth)
+        ]
+        figures["macro_auc"] = bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth))
+    else:
+        sick, flagged, default = (values == task.positive_index for values in (truth, called, commonest))
+        scores, among = calls.scores(task)
+        figures |= {
+            "auc": bootstrap.figure(
+                metrics.auc(weights, scores, sick, among), baseline=0.5, n=int(among.sum())
+            ),
+            "sensitivity": bootstrap.mean(flagged, sick, baseline=default),
+            "specificity": bootstrap.mean(~flagged, ~sick, baseline=~default),
+            # A call that ignores the image is right as often as the class occurs.
+            "ppv": bootstrap.mean(sick, flagged, baseline=sick, baseline_among=everyone),
+            "npv": bootstrap.mean(~sick, ~flagged, baseline=~sick, baseline_among=everyone),
+        }
+    if task.ordered:
+        kappa = metrics.quadratic_kappa(matrix, np.array(task.classes, int))
+        figures["quadratic_kappa"] = bootstrap.figure(kappa, baseline=0, n=len(truth))
+    return {
+        "figures": figures,
+        "confusion": matrix[0].astype(int).tolist(),
+        "commonest_class": task.classes[commonest[0]],
+        "positives_without_outline": calls.unfound,
+    }

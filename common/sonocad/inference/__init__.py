@@ -1,0 +1,6 @@
+"""Running a model on cases."""
+
+from sonocad.inference.evaluator import CaseEvaluator
+from sonocad.inference.prediction import Prediction, predict_cases
+
+__all__ = ["CaseEvaluator", "Prediction", "predict_cases"]

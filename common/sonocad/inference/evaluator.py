@@ -1,0 +1,47 @@
+"""The engine of every inference config."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from monai.data import Dataset
+from monai.engines import Evaluator
+
+from sonocad.errors import ImageError, root_cause
+
+
+class CaseEvaluator(Evaluator):
+    """Preprocess, infer and postprocess one case at a time, so that a broken file costs that case alone.
+
+    After each case, `state.output` is the postprocessed item with the inferer's outputs, or {"error": message}.
+    It computes in full precision, so that a model gives the same answers on a GPU and on a laptop.
+    """
+
+    def __init__(
+        self,
+        *,
+        device: torch.device | str,
+        dataset: Dataset,
+        network: torch.nn.Module,
+        inferer: Callable[..., dict[str, torch.Tensor]],
+        postprocessing: Callable[[Any], Any] | None = None,
+        val_handlers: Sequence[Any] | None = None,
+    ) -> None:
+        super().__init__(device, range(len(dataset)), val_handlers=val_handlers, decollate=False)
+        self.dataset = dataset
+        self.network = network
+        self.inferer = inferer
+        self.postprocess = postprocessing or dict
+
+    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
+        try:
+            item = self.dataset[batchdata]
+            with self.mode(self.network):
+                outputs = self.inferer(
+                    torch.as_tensor(item["image"])[None].to(self.state.device), self.network
+                )
+            return self.postprocess({**item, **{name: batch[0].cpu() for name, batch in outputs.items()}})
+        except (RuntimeError, ImageError) as error:
+            if not isinstance(cause := root_cause(error), ImageError):
+                raise
+            return {"error": str(cause)}

@@ -1,0 +1,82 @@
+"""What a model says about one case, under the names that all bundles share."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from ignite.engine import Engine, Events
+
+from sonocad.bundle import Config
+from sonocad.cohort import Box, Case, Task
+from sonocad.networks import Model
+from sonocad.networks.decision import call
+from sonocad.progress import Report
+
+
+@dataclass(kw_only=True)
+class Prediction:
+    """Plain values only, so that the predictions of a finished fold can wait in a JSON file."""
+
+    error: str | None = None
+    logits: list[float] | None = None
+    probabilities: list[float] | None = None
+    threshold: float | None = None
+    predicted: str | None = None
+    box: Box | None = None
+    box_score: float | None = None
+    mask_area: int | None = None
+    """Pixels in the predicted mask, or None from a model that gives no masks."""
+    dice: float | None = None
+    """Against the reference mask, where that holds a lesion."""
+    baseline_dice: float | None = None
+
+
+Sink = Callable[[Case, Prediction, np.ndarray | None], None]
+"""Takes each case's prediction and its boolean mask. Masks are not kept, so memory does not grow with the cohort."""
+
+
+def predict_cases(
+    config: Config, model: Model, cases: Sequence[Case], *, sink: Sink, report: Report
+) -> list[Prediction]:
+    """Run an inference config on `cases`, in their order."""
+    predictions = [Prediction(error=case.fault) for case in cases]
+    usable = [index for index, case in enumerate(cases) if not case.fault]
+    datalist = tuple(cases[index].inputs(takes_region=config.takes_region) for index in usable)
+    evaluator = config.build(network=model, datalist=datalist)["evaluator"]
+    task = model.task
+
+    @evaluator.on(Events.ITERATION_COMPLETED)
+    def collect(engine: Engine) -> None:
+        index, output = usable[engine.state.iteration - 1], evaluator.state.output
+        predictions[index] = _prediction(output, task, float(model.decision.threshold))
+        sink(
+            cases[index], predictions[index], np.asarray(output["mask"][0]) > 0 if "mask" in output else None
+        )
+        report(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
+
+    if usable:
+        evaluator.run()
+    return predictions
+
+
+def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Prediction:
+    prediction = Prediction(error=output.get("error"))
+    if "probabilities" in output:
+        prediction.logits, prediction.probabilities = (
+            output["logits"].tolist(),
+            output["probabilities"].tolist(),
+        )
+        prediction.threshold = threshold
+        index = call(np.asarray(prediction.probabilities), positive=task.positive_index, threshold=threshold)
+        prediction.predicted = task.classes[index]
+    if "mask" in output:
+        prediction.mask_area = int(output["mask"].count_nonzero())
+    if len(output.get("boxes", ())):
+        best = output["box_scores"].argmax()
+        rows, columns = output["grid"]
+        x0, y0, x1, y1 = (
+            np.clip(output["boxes"][best].tolist(), 0, (columns, rows) * 2).round().astype(int).tolist()
+        )
+        prediction.box, prediction.box_score = (x0, y0, x1, y1), float(output["box_scores"][best])
+    return prediction

@@ -1,0 +1,62 @@
+"""From raw class scores to calibrated probabilities, and from those to a call."""
+
+from typing import Literal
+
+import numpy as np
+import torch
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+from torch import nn
+
+Threshold = float | Literal["balanced"]
+
+# Standard deviations of the priors on the log of the scale and on each bias. A validation part may have
+# twenty cases, all called right, and the unpenalised fit would then be infinitely sure.
+_SCALE_PRIOR, _BIAS_PRIOR = 0.5, 0.35
+
+
+class Decision(nn.Module):
+    """p = softmax(scale * logits + bias). With two classes, the positive one is called from `threshold` up."""
+
+    scale: torch.Tensor
+    bias: torch.Tensor
+    threshold: torch.Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("scale", torch.ones(()))
+        self.register_buffer("bias", torch.zeros(classes))
+        self.register_buffer("threshold", torch.tensor(0.5))
+
+    def forward(self, logits: torch.Tensor) -> torch.Tensor:
+        return (self.scale * logits.float() + self.bias).softmax(-1)
+
+    def fit(
+        self, logits: np.ndarray, labels: np.ndarray, *, positive: int | None, threshold: Threshold
+    ) -> None:
+        """Fit to logits of cases that the network has not learnt from.
+
+        A "balanced" threshold is the share of positive cases. For calibrated probabilities that maximises
+        sensitivity plus specificity, and it is far steadier than the best cut through a few dozen cases.
+        """
+        logits = logits.astype(np.float64)
+
+        def loss(weights: np.ndarray) -> float:
+            fitted = log_softmax(np.exp(weights[0]) * logits + weights[1:], axis=1)
+            prior = (weights[0] / _SCALE_PRIOR) ** 2 + ((weights[1:] / _BIAS_PRIOR) ** 2).sum()
+            return prior / 2 - fitted[np.arange(len(labels)), labels].sum()
+
+        if len(labels):
+            weights = minimize(loss, np.zeros(1 + len(self.bias)), method="L-BFGS-B").x
+            self.scale.fill_(np.exp(weights[0]))
+            self.bias.copy_(torch.from_numpy(weights[1:]))
+        if len(self.bias) == 2:
+            share = ((labels == positive).sum() + 1) / (len(labels) + 2)
+            self.threshold.fill_(share if threshold == "balanced" else threshold)
+
+
+def call(probabilities: np.ndarray, *, positive: int | None, threshold: float) -> int:
+    """The index of the class to predict."""
+    if len(probabilities) == 2 and positive is not None:
+        return positive if probabilities[positive] >= threshold else 1 - positive
+    return int(probabilities.argmax())

@@ -1,0 +1,31 @@
+"""The inferer of a model that is one network."""
+
+from typing import Any
+
+import torch
+from monai.inferers import Inferer
+
+
+class MirrorInferer(Inferer):
+    """Run a network that gives `logits` and `mask` logits, averaged over the image and its mirror image.
+
+    Left and right in a scan depend only on how the probe was held.
+    """
+
+    def __init__(self, *, mirror: bool = True) -> None:
+        self.mirror = mirror
+
+    def __call__(
+        self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any
+    ) -> dict[str, torch.Tensor]:
+        # MONAI's MetaTensor would spread to every output, and hosts take plain tensors only.
+        inputs = inputs.as_subclass(torch.Tensor)
+        outputs = network(inputs)
+        if self.mirror:
+            for name, mirrored in network(inputs.flip(-1)).items():
+                outputs[name] = (outputs[name] + (mirrored.flip(-1) if name == "mask" else mirrored)) / 2
+        if "mask" in outputs:
+            outputs["mask"] = outputs["mask"].sigmoid()
+        if "logits" in outputs:
+            outputs["probabilities"] = network.decision(outputs["logits"])
+        return outputs

@@ -1,0 +1,81 @@
+"""What every bundle's model is: one module, with one flat state dict that holds all that was fitted."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Literal
+
+import torch
+from torch import nn
+
+from sonocad.cohort.labels import Task
+from sonocad.errors import Refusal
+from sonocad.networks.decision import Decision
+
+Output = Literal["probabilities", "mask", "boxes"]
+Sizes = Mapping[str, int]
+
+_UNTRAINED = Task(classes=("0", "1"), positive="1", masks=True, boxes=True)
+
+
+def task_sizes(task: Task) -> dict[str, int]:
+    """The sizes of a model that is yet to learn `task`."""
+    return {
+        "classes": len(task.classes),
+        "masks": int(task.masks),
+        "boxes": int(task.boxes),
+        "task": len(_encode(task)),
+    }
+
+
+class Model(nn.Module):
+    """The base of every bundle's network.
+
+    `monai.bundle.load` skips, in silence, any tensor whose shape differs from the fresh module's. So all that
+    decides a shape goes into `sizes`, which a run writes into its `network_def`. A stage that fits something
+    whose size depends on the data, such as a forest, stores it with `set_fitted`.
+
+    A subclass says in `outputs` what it was trained for. Its bundle's inferer gives, for a batch of one image:
+
+    - for "probabilities": `logits` (1, classes) before calibration, and `probabilities` after it
+    - for "mask": `mask` (1, 1, row, column), from 0 to 1
+    - for "boxes": `boxes` (1, n, 4) as x0 y0 x1 y1, and `box_scores` (1, n)
+    """
+
+    task_json: torch.Tensor
+
+    def __init__(self, sizes: Sizes | None = None) -> None:
+        super().__init__()
+        self.sizes = dict(sizes or task_sizes(_UNTRAINED))
+        self.register_buffer("task_json", torch.zeros(self.sizes["task"], dtype=torch.uint8))
+        self.decision = Decision(self.sizes["classes"])
+        if not sizes:
+            self.set_task(_UNTRAINED)
+
+    @property
+    def outputs(self) -> frozenset[Output]:
+        raise NotImplementedError
+
+    @property
+    def task(self) -> Task:
+        fields = json.loads(bytes(self.task_json.tolist()))
+        return Task(**fields | {"classes": tuple(fields["classes"])})
+
+    def set_task(self, task: Task) -> None:
+        self.task_json.copy_(torch.tensor(list(_encode(task))))
+
+    def declare_fitted(self, name: str, *trailing: int, dtype: torch.dtype = torch.float32) -> None:
+        """In a constructor: add a buffer whose first dimension is only known once it has been fitted."""
+        self.register_buffer(name, torch.zeros(self.sizes.setdefault(name, 0), *trailing, dtype=dtype))
+
+    def set_fitted(self, name: str, values: torch.Tensor) -> None:
+        setattr(self, name, values.to(self.get_buffer(name)))
+        self.sizes[name] = len(values)
+
+    def start_from(self, earlier: "Model") -> None:
+        """Take over what an earlier model has learnt, before fine-tuning."""
+        raise Refusal("This bundle cannot be fine-tuned. Leave out `start_from`.")
+
+
+def _encode(task: Task) -> bytes:
+    return json.dumps(asdict(task)).encode()

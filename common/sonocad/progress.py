@@ -1,0 +1,54 @@
+"""Progress with the time left: a bar in a terminal, and a line now and then in a log."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+logger = logging.getLogger(__name__)
+
+Report = Callable[[float, str], None]
+"""Takes the share of the job that is done, and what is being done now."""
+
+SECONDS_BETWEEN_LINES = 15
+
+
+def part(report: Report, start: float, end: float, name: str = "") -> Report:
+    """Let a step count from 0 to 1 while it fills `start` to `end` of the whole job."""
+    return lambda done, text: report(start + done * (end - start), ", ".join(filter(None, (name, text))))
+
+
+@contextmanager
+def progress() -> Iterator[Report]:
+    console = Console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(
+        *columns,
+        TextColumn("{task.fields[left]}"),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    task = bar.add_task("", total=1, left="")
+    # The pace is measured from the first report, since a resumed job starts part of the way in.
+    first: tuple[float, float] | None = None
+    next_line = time.monotonic() + 2
+
+    def report(done: float, text: str) -> None:
+        nonlocal first, next_line
+        now = time.monotonic()
+        first = first or (now, done)
+        if done <= first[1]:
+            return
+        left = f"{timedelta(seconds=round((now - first[0]) * (1 - done) / (done - first[1])))} left"
+        bar.update(task, completed=done, description=text, left=left)
+        if bar.disable and now >= next_line:
+            logger.info("%s: %.0f%% done, about %s", text, 100 * done, left)
+            next_line = now + SECONDS_BETWEEN_LINES
+
+    with bar:
+        yield report

@@ -1,0 +1,74 @@
+"""The figures in words, shared by the terminal and the report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+NAMES = {
+    "accuracy": "Accuracy",
+    "balanced_accuracy": "Balanced accuracy",
+    "auc": "AUC",
+    "macro_auc": "AUC, mean over classes",
+    "sensitivity": "Sensitivity",
+    "specificity": "Specificity",
+    "ppv": "Positive predictive value",
+    "npv": "Negative predictive value",
+    "quadratic_kappa": "Quadratic kappa",
+    "lesion_dice": "Lesion Dice",
+    "marked_without_lesion": "Scans without a lesion that got a mask",
+}
+_HEADLINES = ("accuracy", "auc", "macro_auc", "quadratic_kappa", "lesion_dice")
+SIMULATED = "Simulated data: these figures say nothing about real patients."
+
+
+def simulation_note(*, model: bool, scan: bool) -> str | None:
+    if model:
+        return "simulated scan and training data" if scan else "model trained on simulated data"
+    return "simulated scan" if scan else None
+
+
+def number(value: float | None) -> str:
+    return "undefined" if value is None else f"{value:.3f}"
+
+
+def interval(figure: Mapping[str, Any]) -> str:
+    return "undefined" if figure["low"] is None else f"{figure['low']:.3f} to {figure['high']:.3f}"
+
+
+def headlines(metrics: Mapping[str, Any]) -> dict[str, Any]:
+    figures = metrics.get("per_image", {}).get("figures", {}) | metrics.get("outlines", {}).get("figures", {})
+    return {name: figures[name] for name in _HEADLINES if name in figures}
+
+
+def summary(metrics: Mapping[str, Any]) -> list[str]:
+    lines = [
+        f"{NAMES[name]} {number(figure['value'])} (95% interval {interval(figure)}; "
+        f"baseline {number(figure['baseline'])}; {figure['n']} images)"
+        for name, figure in headlines(metrics).items()
+    ]
+    if metrics["positive"] is not None and "per_image" in metrics:
+        lines.append(f"The positive class is {metrics['positive']!r}.")
+    return lines
+
+
+def cautions(metrics: Mapping[str, Any]) -> list[str]:
+    """What should make a reader doubt the figures."""
+    found = [
+        f"{NAMES[name]} is not clearly above its baseline: the interval reaches down to it."
+        for name, figure in headlines(metrics).items()
+        if figure["low"] is not None and figure["low"] <= figure["baseline"]
+    ]
+    if metrics["grouped_by"] != "patient":
+        found.append(
+            "The data does not name a patient for every scan. If any patient has several scans, "
+            "the figures are too good and the intervals too narrow."
+        )
+    if metrics["failed"]:
+        found.append(
+            f"{metrics['failed']} of {metrics['images']} images could not be used, and are in no figure."
+        )
+    if unfound := metrics.get("per_image", {}).get("positives_without_outline"):
+        found.append(
+            f"{unfound} positive images were called positive but got no outline. They count as missed."
+        )
+    found += [f"Left out: {count} rows {reason}." for reason, count in metrics.get("left_out", {}).items()]
+    return found + list(metrics.get("cautions", ()))

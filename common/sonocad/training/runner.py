@@ -1,0 +1,152 @@
+"""The one runner: it trains a config's stages in order, and resumes between and within them.
+
+A training config lists its `stages`. Each is a dictionary with a `name`, the id of its `job`, a relative
+`cost` for the progress bar, and whatever else the config reads from it as `@stage#...`. A job is a `Trainer`,
+which is checkpointed after every epoch, or any callable, which changes `@network` in place. Each job is built
+only when its turn comes, so it can use what the stages before it have learnt.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Events
+
+from sonocad.bundle import Components, Config
+from sonocad.cohort import Case, Split, Task
+from sonocad.errors import Refusal, SonocadError, root_cause
+from sonocad.files import atomic
+from sonocad.networks import Model, Sizes, task_sizes
+from sonocad.progress import Report, part
+from sonocad.training.trainer import Trainer
+
+
+@dataclass
+class Fit:
+    """One model, and how far its training has come."""
+
+    model: Model
+    stages_done: int = 0
+    trainer: dict[str, Any] | None = None
+    """The state of the stage in progress."""
+    history: list[dict[str, Any]] = field(default_factory=list)
+    """The losses of each epoch."""
+
+    def save(self, path: Path) -> None:
+        state = vars(self) | {"model": self.model.state_dict(), "sizes": self.model.sizes}
+        with atomic(path) as partial, partial.open("wb") as stream:
+            torch.save(state, stream)
+
+    @classmethod
+    def load(cls, config: Config, path: Path) -> "Fit":
+        state = torch.load(path, map_location="cpu", weights_only=True)
+        model = _build_model(config, state.pop("sizes"))
+        model.load_state_dict(state.pop("model"))
+        return cls(model, **state)
+
+
+def fit_model(
+    config: Config,
+    split: Split,
+    task: Task,
+    *,
+    earlier: Model | None,
+    checkpoint: Path,
+    cache_dir: Path,
+    report: Report,
+) -> Fit:
+    """Train one model on `split.train`, from `checkpoint` if that exists. It never sees `split.test`."""
+    fit = Fit.load(config, checkpoint) if checkpoint.is_file() else Fit(_new_model(config, task, earlier))
+    stages = config.build(network=fit.model)["stages"]
+    costs = np.cumsum([0, *(stage.get("cost", 1) for stage in stages)])
+    for index, stage in list(enumerate(stages))[fit.stages_done :]:
+        seed = int(np.random.SeedSequence([config["seed"], index]).generate_state(1)[0])
+        torch.manual_seed(seed)
+        step = part(report, costs[index] / costs[-1], costs[index + 1] / costs[-1], stage["name"])
+        job = _stage_components(config, fit.model, split, stage, cache_dir)[stage["job"]]
+        if isinstance(job, Trainer):
+            job.seed = seed
+            _train(job, fit, name=stage["name"], checkpoint=checkpoint, report=step)
+        else:
+            step(0, "")
+            job()
+        fit.stages_done, fit.trainer = index + 1, None
+        fit.save(checkpoint)
+    fit.model.eval()
+    return fit
+
+
+def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | None) -> None:
+    """Build the model and every job without running any, so that a bad setting is refused before training."""
+    try:
+        model = _new_model(config, task, earlier)
+        for stage in config.build(network=model)["stages"]:
+            _stage_components(config, model, split, stage, None)[stage["job"]]
+    except SonocadError:
+        raise
+    except (RuntimeError, ValueError, KeyError) as error:
+        raise Refusal(f"The config cannot be built with these settings: {root_cause(error)}") from error
+
+
+def _build_model(config: Config, sizes: Sizes) -> Model:
+    components = config.updated({"network_def": config["network_def"] | {"sizes": dict(sizes)}}).build()
+    return components["network"]
+
+
+def _new_model(config: Config, task: Task, earlier: Model | None) -> Model:
+    torch.manual_seed(config["seed"])
+    model = _build_model(config, task_sizes(task))
+    model.set_task(task)
+    if earlier is not None:
+        model.start_from(earlier)
+    return model
+
+
+def _stage_components(
+    config: Config, model: Model, split: Split, stage: dict[str, Any], cache_dir: Path | None
+) -> Components:
+    classes = model.task.classes
+
+    def datalist(cases: Sequence[Case]) -> tuple[dict[str, Any], ...]:
+        return tuple(case.inputs(takes_region=config.takes_region) | case.targets(classes) for case in cases)
+
+    return config.build(
+        network=model,
+        stage=dict(stage),
+        train_datalist=datalist(split.train),
+        validate_datalist=datalist(split.validation),
+        cache_dir=cache_dir,
+    )
+
+
+def _train(trainer: Trainer, fit: Fit, *, name: str, checkpoint: Path, report: Report) -> None:
+    state = trainer.state
+    if fit.trainer:
+        trainer.restore(fit.trainer)
+
+    @trainer.on(Events.ITERATION_COMPLETED)
+    def show() -> None:
+        report(
+            state.iteration / (state.max_epochs * state.epoch_length),
+            f"epoch {state.epoch} of {state.max_epochs}",
+        )
+
+    @trainer.on(Events.EPOCH_COMPLETED)
+    def save() -> None:
+        loss = float(np.mean(trainer.losses))
+        if not np.isfinite(loss):
+            raise SonocadError(
+                f"The loss in stage {name!r} is no longer finite. Train with a lower learning_rate."
+            )
+        fit.history.append(
+            {"stage": name, "epoch": state.epoch, "loss": loss, **trainer.validation_metrics()}
+        )
+        fit.trainer = trainer.checkpoint()
+        fit.save(checkpoint)
+
+    # Ignite would start a finished run all over again.
+    if state.epoch < state.max_epochs:
+        trainer.run()

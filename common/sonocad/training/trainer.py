@@ -1,0 +1,115 @@
+"""MONAI's supervised trainer, made to resume exactly."""
+
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from ignite.engine import Events
+from monai.data.utils import set_rnd
+from monai.engines import PrepareBatch, SupervisedTrainer
+from monai.handlers import LrScheduleHandler, ValidationHandler
+from monai.inferers import Inferer
+from monai.utils import convert_to_tensor
+from torch.optim.lr_scheduler import LRScheduler
+
+
+class Trainer(SupervisedTrainer):
+    """A `SupervisedTrainer` whose state after any epoch is enough to continue as if it had never stopped.
+
+    Each epoch's order and augmentation follow from `seed` and the epoch's number alone, so no generator's
+    state has to be stored. It uses mixed precision on a GPU, and steps `lr_scheduler` after each batch.
+    """
+
+    def __init__(self, *, device: str | torch.device, lr_scheduler: LRScheduler, **kwargs: Any) -> None:
+        kwargs.setdefault("amp", torch.device(device).type == "cuda")
+        super().__init__(device=device, decollate=False, optim_set_to_none=True, **kwargs)
+        self.lr_scheduler = lr_scheduler
+        self.seed = 0
+        self.losses: list[float] = []
+        """The loss of each batch in the current epoch."""
+        self._validators = [
+            handler.validator
+            for handler in kwargs.get("train_handlers", ())
+            if isinstance(handler, ValidationHandler)
+        ]
+        self._scaler_state: dict[str, Any] = {}
+        LrScheduleHandler(lr_scheduler, print_lr=False, epoch_level=False).attach(self)
+        self.add_event_handler(Events.STARTED, self._restore_scaler)
+        self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
+        self.add_event_handler(Events.ITERATION_COMPLETED, self._note_loss)
+
+    def validation_metrics(self) -> dict[str, float]:
+        """What the validators measured after the current epoch, if they ran."""
+        states = [validator.state for validator in self._validators if validator]
+        return {
+            name: float(value)
+            for state in states
+            if state.epoch == self.state.epoch
+            for name, value in state.metrics.items()
+        }
+
+    def checkpoint(self) -> dict[str, Any]:
+        return {
+            "epoch": self.state.epoch,
+            "optimizer": self.optimizer.state_dict(),
+            "lr_scheduler": self.lr_scheduler.state_dict(),
+            "scaler": self.scaler.state_dict() if self.scaler else {},
+        }
+
+    def restore(self, checkpoint: Mapping[str, Any]) -> None:
+        self.state.epoch = checkpoint["epoch"]
+        self.state.iteration = checkpoint["epoch"] * self.state.epoch_length
+        self.optimizer.load_state_dict(checkpoint["optimizer"])
+        self.lr_scheduler.load_state_dict(checkpoint["lr_scheduler"])
+        self._scaler_state = checkpoint["scaler"]
+
+    def _restore_scaler(self) -> None:
+        # MONAI makes a new scaler whenever a run starts.
+        if self.scaler and self._scaler_state:
+            self.scaler.load_state_dict(self._scaler_state)
+
+    def _start_epoch(self) -> None:
+        seed = int(np.random.SeedSequence([self.seed, self.state.epoch]).generate_state(1)[0]) // 2
+        torch.manual_seed(seed)
+        set_rnd(getattr(self.data_loader, "dataset", None), seed)
+        self.losses = []
+
+    def _note_loss(self) -> None:
+        self.losses.append(self.state.output["loss"].item())
+
+
+class PrepareTargets(PrepareBatch):
+    """Split a batch into its `image` and a dictionary of the targets under `keys`."""
+
+    def __init__(self, *, keys: Sequence[str]) -> None:
+        self.keys = keys
+
+    def collate(self, items: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+        """Stack only what training uses, as plain tensors: the rest of an item differs from case to case."""
+        return {
+            key: torch.stack([convert_to_tensor(item[key], track_meta=False) for item in items])
+            for key in ("image", *self.keys)
+        }
+
+    def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
+        batch = {key: values.to(device, non_blocking=non_blocking) for key, values in batchdata.items()}
+        return batch["image"], {key: batch[key] for key in self.keys}
+
+
+class TaskInferer(Inferer):
+    """The forward pass of a training stage: the network's `tasks`, in bfloat16 on a CPU that has it."""
+
+    def __init__(self, *, tasks: Sequence[str]) -> None:
+        self.tasks = tasks
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Any:
+        with torch.autocast("cpu", torch.bfloat16, enabled=inputs.is_cpu and _has_bfloat16()):
+            return network(inputs, self.tasks)
+
+
+@cache
+def _has_bfloat16() -> bool:
+    # Without these instructions bfloat16 is emulated, which is slower than float32.
+    return torch.cpu._is_avx512_bf16_supported()

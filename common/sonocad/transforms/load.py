@@ -1,0 +1,58 @@
+"""The first step of every bundle's preprocessing."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from monai.transforms import Transform
+
+from sonocad.cohort.case import DOTS, Case
+from sonocad.images import Scan, load_image, load_mask
+from sonocad.transforms.dot_contour import DotContourToMask
+
+
+class LoadScand(Transform):
+    """Replace the path under `image` by its picture, float32 (channel, row, column) from 0 to 255.
+
+    It reads `frame` if given, and adds `path`, `grid` (rows, columns) and `window`, the part of that grid
+    which the array covers. Cropping narrows the window, and `RestoreGridd` leads results back through it.
+
+    A training case also has `mask`: paths, or "dots". That becomes a (1, row, column) array of 0 and 1, and
+    `has_mask` says whether it is an annotation or only zeros that let the case share a batch.
+    """
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        item = dict(data)
+        path, frame = Path(item["image"]), item.get("frame")
+        scan = load_image(path, frame)
+        rows, columns = scan.header.shape
+        item.update(
+            image=scan.display().astype(np.float32),
+            path=str(path),
+            grid=(rows, columns),
+            window=(0, 0, columns, rows),
+        )
+        if "mask" in item:
+            source = item["mask"]
+            mask = (
+                _mask(source, scan, path, frame, item.get("mask_value"))
+                if source
+                else np.zeros((rows, columns))
+            )
+            item.update(mask=mask[None].astype(np.float32), has_mask=bool(source))
+        return item
+
+
+def reference_mask(case: Case, scan: Scan) -> np.ndarray:
+    """A case's annotation as a boolean (row, column) array, from its files or its dots."""
+    return _mask(DOTS if case.dotted else case.masks, scan, case.image, case.frame, case.mask_value)
+
+
+def _mask(
+    source: str | Sequence[str | Path], scan: Scan, image: Path, frame: int | None, value: int | None
+) -> np.ndarray:
+    if source == DOTS:
+        return np.asarray(DotContourToMask()(scan.display(), name=str(image)))[0] > 0
+    paths = [Path(source)] if isinstance(source, str) else [Path(path) for path in source]
+    return load_mask(paths, scan.header.shape, frame, value=value, image=image)

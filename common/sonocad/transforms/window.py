@@ -1,0 +1,67 @@
+"""Cropping a scan, and leading results back to the image's own grid."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from monai.config import KeysCollection, NdarrayOrTensor
+from monai.transforms import MapTransform, Transform
+from monai.utils import convert_to_numpy
+
+from sonocad.cohort.case import Box
+from sonocad.transforms.scan_area import scan_box
+
+
+class CropToScan(Transform):
+    """Crop a picture on a 0-255 scale to the scan, leaving out the header, rulers and side panels."""
+
+    def __call__(self, img: NdarrayOrTensor) -> NdarrayOrTensor:
+        x0, y0, x1, y1 = scan_box(convert_to_numpy(img))
+        return img[:, y0:y1, x0:x1]
+
+
+class CropToScand(MapTransform):
+    """Dictionary form of `CropToScan`. The first key gives the box for all. It must come before any resizing."""
+
+    def __init__(self, keys: KeysCollection, *, allow_missing_keys: bool = False) -> None:
+        super().__init__(keys, allow_missing_keys)
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return crop(self, data, scan_box(convert_to_numpy(data[self.keys[0]])))
+
+
+def crop(transform: MapTransform, data: Mapping[Hashable, Any], box: Box) -> dict[Hashable, Any]:
+    """Cut `box` out of the transform's keys, and narrow `window` to match."""
+    item = dict(data)
+    x0, y0, x1, y1 = box
+    for key in transform.key_iterator(item):
+        item[key] = item[key][:, y0:y1, x0:x1]
+    left, top = item.get("window", (0, 0))[:2]
+    item["window"] = (left + x0, top + y0, left + x1, top + y1)
+    return item
+
+
+class RestoreGridd(Transform):
+    """Move a prediction from the preprocessed image to the original one.
+
+    `mask`, a (1, row, column) probability over the whole window at any resolution, becomes 0 or 1 on the
+    original grid. `boxes`, (n, 4) in pixels of the preprocessed `image`, become pixels of the original.
+    """
+
+    def __init__(self, *, threshold: float = 0.5) -> None:
+        self.threshold = threshold
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        item = dict(data)
+        x0, y0, x1, y1 = item["window"]
+        if "mask" in item:
+            # Thresholding after the interpolation gives a smooth outline, not the network's coarse pixels.
+            inside = F.interpolate(item["mask"][None].float(), (y1 - y0, x1 - x0), mode="bilinear")[0]
+            item["mask"] = torch.zeros((1, *item["grid"]), dtype=torch.uint8)
+            item["mask"][:, y0:y1, x0:x1] = inside > self.threshold
+        if "boxes" in item:
+            rows, columns = item["image"].shape[-2:]
+            scale = torch.tensor([(x1 - x0) / columns, (y1 - y0) / rows] * 2)
+            item["boxes"] = item["boxes"] * scale + torch.tensor([x0, y0] * 2)
+        return item

@@ -1,0 +1,8 @@
+"""Whole jobs. The command line and `python -m monai.bundle run` both come here with a bundle's config."""
+
+from sonocad.workflows.demo import demo
+from sonocad.workflows.evaluate import evaluate
+from sonocad.workflows.predict import predict
+from sonocad.workflows.train import train
+
+__all__ = ["demo", "evaluate", "predict", "train"]

@@ -1,0 +1,91 @@
+"""What the `initialize` and `run` items of a bundle's configs call under `monai.bundle`."""
+
+from collections.abc import Callable
+from copy import deepcopy
+from pathlib import Path
+from typing import Any
+
+from monai.bundle import ConfigParser, ConfigWorkflow
+
+from sonocad import workflows
+from sonocad.boundary import exit_status
+from sonocad.bundle import Config
+from sonocad.bundle.config import trained_settings
+from sonocad.bundle.host import running_workflow
+from sonocad.bundle.settings import TEXT_SETTINGS
+
+
+def initialize() -> None:
+    """Give the workflow the shapes and settings of a model that was trained inside the bundle's folder.
+
+    Without this, `monai.bundle.load` would build the default network and skip every tensor that does not fit.
+    """
+    workflow = running_workflow()
+    parser = workflow.parser
+    given = parser.get("bundle_root")
+    trained = trained_settings(Path(given) if isinstance(given, str) else _folder(workflow))
+    if not trained:
+        return
+    if "stages" in parser:
+        # Only the network: a new training must not inherit the last one's settings.
+        trained = {"network_def": _standalone_network(trained)}
+    changed = _changes(workflow, "train", "inference", "evaluate")
+    parser.update({key: value for key, value in trained.items() if key not in changed})
+    parser.parse(reset=True)
+
+
+def train() -> None:
+    _run(workflows.train, "train", "train")
+
+
+def predict() -> None:
+    _run(workflows.predict, "inference", "inference")
+
+
+def evaluate() -> None:
+    # The zoo stacks evaluate.json on train.json. Here that is allowed, and not needed.
+    _run(workflows.evaluate, "evaluate", "train", "inference", "evaluate")
+
+
+def _run(job: Callable[[Config], int], name: str, *files: str) -> None:
+    workflow = running_workflow()
+    status = exit_status(
+        lambda: job(Config.load(_folder(workflow), name, overrides=_changes(workflow, *files)))
+    )
+    if status:
+        raise SystemExit(status)
+
+
+def _folder(workflow: ConfigWorkflow) -> Path:
+    return Path(workflow.config_root_path).absolute().parent
+
+
+def _changes(workflow: ConfigWorkflow, *files: str) -> dict[str, Any]:
+    """What overlays and options have changed. MONAI keeps only the merged config, so it is compared with the files."""
+    folder = _folder(workflow)
+    given = workflow.parser.get("bundle_root")
+    trained = trained_settings(Path(given) if isinstance(given, str) else folder)
+    known = [_as_parsed(ConfigParser.load_config_file(folder / "configs" / f"{name}.json")) for name in files]
+    if trained:
+        known.append(_as_parsed({"network_def": _standalone_network(trained)}))
+        known += [_as_parsed(trained)] if "inference" in files else []
+    return {
+        # MONAI has by now rewritten each # as ::, in the user's paths too.
+        key: value.replace("::", "#") if key in TEXT_SETTINGS and isinstance(value, str) else value
+        for key, value in workflow.parser.get().items()
+        if key != "_meta_" and not any(key in content and content[key] == value for content in known)
+    }
+
+
+def _as_parsed(content: dict[str, Any]) -> dict[str, Any]:
+    parser = ConfigParser(deepcopy(content))
+    parser.resolve_macro_and_relative_ids()
+    return parser.get()
+
+
+def _standalone_network(trained: dict[str, Any]) -> dict[str, Any]:
+    """The trained `network_def`, with the values of the settings that it refers to."""
+    return {
+        key: trained.get(value[1:], value) if isinstance(value, str) and value.startswith("@") else value
+        for key, value in trained["network_def"].items()
+    }

@@ -1,0 +1,100 @@
+"""External validation: scoring a finished model on cases that it has never seen."""
+
+from pathlib import Path
+
+from sonocad.bundle import Config
+from sonocad.cohort import Cohort, inspect_cohort, read_cohort
+from sonocad.errors import Refusal
+from sonocad.files import write_json
+from sonocad.inference import predict_cases
+from sonocad.networks import Model
+from sonocad.progress import progress
+from sonocad.report import CaseFiles
+from sonocad.transforms import reference_mask
+from sonocad.workflows.output_folder import OutputFolder
+from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
+from sonocad.workflows.results import describe_cases, log_failures, log_results, write_results
+from sonocad.workflows.trained_on import TrainedOn
+
+
+def evaluate(config: Config) -> int:
+    """Run an evaluation config on `dataset_dir`. Returns how many cases failed."""
+    path = Path(config["output_dir"] or config.root / "eval" / "evaluation")
+    output = OutputFolder(path, "results", overwrite=config["overwrite"] is True)
+    problems = [*config.problems, *output.problems()]
+    if config.problems:
+        raise Refusal(problems)
+    model = config.build()["network"]
+    if not config["dataset_dir"]:
+        raise Refusal([*problems, "No cases were named. Give a table or a folder with --dataset_dir."])
+    cohort = read_cohort(
+        Path(config["dataset_dir"]), config.data_options(), usual=recorded_options(config.root)
+    )
+    with progress() as report:
+        inspect_cohort(cohort, read_mask=reference_mask, report=report)
+    cases = cohort.cases
+    problems += cohort.problems + _match_classes(cohort, model)
+    if trained_on := TrainedOn.read(config.root):
+        problems += trained_on.problems(
+            cases, model="The model", distinct_patients=config["distinct_patients"]
+        )
+    if problems:
+        raise Refusal(problems)
+
+    design = (
+        f"The saved model, with its stored calibration and threshold, was tested on {describe_cases(cases)}."
+    )
+    if config.takes_region:
+        design += " It was given a region around each target."
+    unchecked = "The model came without its record of training cases, so it may have seen some of these."
+    with output.claim(), progress() as report:
+        output.clear_work()
+        sink = CaseFiles(output.staging, model.task, score=True)
+        predictions = predict_cases(config, model, cases, sink=sink, report=report)
+        metrics = write_results(
+            output.staging,
+            cases,
+            predictions,
+            model=model,
+            title=f"{bundle_name(config)}: external validation",
+            settings=read_record(config.root).get("settings", {}),
+            facts={
+                "design": design,
+                "left_out": cohort.left_out,
+                "cautions": [] if trained_on else [unchecked],
+            },
+        )
+        record = {"data_fingerprint": data_fingerprint(cases)} | base_record(
+            only_simulated=metrics["simulated"]
+        )
+        write_json(output.staging / output.record, record)
+        output.publish()
+    output.finish()
+    log_results(metrics, path)
+    return log_failures(predictions)
+
+
+def _match_classes(cohort: Cohort, model: Model) -> list[str]:
+    """Spell the labels as the model does, and say what cannot be scored."""
+    task, classifies = model.task, "probabilities" in model.outputs
+    problems = []
+    if classifies:
+        unknown = {}
+        for case in cohort.cases:
+            if case.label and (known := task.find(case.label)):
+                case.label = known
+            elif case.label:
+                unknown.setdefault(case.label, case.where)
+        problems = [
+            f"{where}: the model has no class {label!r}, only {', '.join(task.classes)}. Use --merge or --drop."
+            for label, where in unknown.items()
+        ]
+    usable = [case for case in cohort.cases if not case.fault]
+    if not usable:
+        return problems + [f"{case.where}: {case.fault}" for case in cohort.cases]
+    if not any((classifies and case.label) or ("mask" in model.outputs and case.has_mask) for case in usable):
+        problems.append(
+            f"{cohort.source} has nothing to score this model against. Name the column that holds the classes "
+            "with --label, add masks if the model outlines, or use `sonocad predict`."
+        )
+    return problems

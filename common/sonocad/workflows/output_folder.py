@@ -1,0 +1,112 @@
+"""The folder that a job writes to. Results are gathered aside, and take their places only when all is done."""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+from filelock import FileLock, Timeout
+
+from sonocad.bundle.locate import UNFINISHED
+from sonocad.bundle.weights import RECORD, WEIGHTS
+from sonocad.errors import Refusal
+from sonocad.files import atomic, read_json
+
+RESULTS_RECORD = Path("results.json")
+"""To predictions and evaluations what `RECORD` is to a run."""
+
+_RESULTS = ("masks", "overlays", "predictions.csv", "metrics.json", "report.html")
+
+
+class OutputFolder:
+    """Only files that sonocad wrote are ever replaced, and only with `overwrite` or if they came from simulated data.
+
+    Args:
+        in_place: the folder is the bundle being trained, whose configs and docs stay as they are.
+    """
+
+    def __init__(
+        self, path: Path, kind: Literal["run", "results"], *, overwrite: bool, in_place: bool = False
+    ) -> None:
+        self.path = path
+        self.kind = kind
+        self.overwrite = overwrite
+        self.in_place = in_place
+        self.work = path / (UNFINISHED if kind == "run" else ".partial")
+        self.staging = self.work / "staging"
+        self.record = RECORD if kind == "run" else RESULTS_RECORD
+
+    def problems(self) -> list[str]:
+        path = self.path
+        if path.exists() and not path.is_dir():
+            return [f"{path} is a file. Give a folder for the output."]
+        is_run = any((path / name).exists() for name in (RECORD, WEIGHTS, UNFINISHED))
+        if self.kind == "results" and is_run:
+            return [f"{path} holds a training run. Give another folder for the output."]
+        if (path / self.record).is_file():
+            record = read_json(path / self.record)
+            if "sonocad" not in record:
+                return [
+                    f"{path / self.record} was not written by sonocad. Give another folder for the output."
+                ]
+            replaceable = record["only_simulated"]
+        elif self.in_place or self.work.is_dir():
+            replaceable = not (path / WEIGHTS).exists() or (self.staging / WEIGHTS).exists()
+        else:
+            theirs = [name for name in self._names() if (path / name).exists()]
+            if not theirs:
+                return []
+            return [
+                f"{path} already holds {', '.join(theirs)}, which would be replaced. Give another folder."
+            ]
+        if replaceable or self.overwrite:
+            return []
+        what = "a finished model" if self.kind == "run" else "earlier results"
+        return [f"{path} holds {what}. Give another folder, or add --overwrite to replace what is there."]
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder against other processes."""
+        self.work.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.work / "lock")
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise Refusal(
+                f"Another process is writing to {self.path}. Wait for it, or give another folder."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def clear_work(self) -> None:
+        for entry in self.work.iterdir():
+            if entry.name != "lock":
+                _remove(entry)
+
+    def publish(self) -> None:
+        """Put the staged files in place. The record comes last: until it is there, the job counts as unfinished."""
+        staged = [file.relative_to(self.staging) for file in self.staging.rglob("*") if file.is_file()]
+        for name in _RESULTS:
+            _remove(self.path / name)
+        for file in sorted(staged, key=lambda file: (file == self.record, file == WEIGHTS)):
+            # Copied, not moved: a run that is stopped here must find its folds' files again.
+            with atomic(self.path / file) as partial:
+                shutil.copyfile(self.staging / file, partial)
+
+    def finish(self) -> None:
+        shutil.rmtree(self.work, ignore_errors=True)
+
+    def _names(self) -> tuple[str, ...]:
+        if self.kind == "results":
+            return _RESULTS
+        return (*_RESULTS, "configs", "docs", "models", "LICENSE", "simulated", "trained_on.json")
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

@@ -1,0 +1,152 @@
+"""All that is settled and checked before training starts."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from sonocad import __version__
+from sonocad.bundle import Config, locate_bundle, open_model
+from sonocad.bundle.weights import WEIGHTS
+from sonocad.cohort import (
+    Cohort,
+    Split,
+    Task,
+    assign_folds,
+    define_task,
+    inspect_cohort,
+    read_cohort,
+    split_fold,
+)
+from sonocad.errors import Refusal
+from sonocad.files import file_digest
+from sonocad.networks import Model
+from sonocad.progress import progress
+from sonocad.training import check_stages
+from sonocad.transforms import reference_mask
+from sonocad.workflows.record import OF_THE_MACHINE, data_fingerprint
+from sonocad.workflows.trained_on import TrainedOn
+
+
+@dataclass(frozen=True)
+class Start:
+    """The earlier model that fine-tuning starts from."""
+
+    model: Model
+    digest: str
+    trained_on: TrainedOn | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: Config
+    cohort: Cohort
+    task: Task
+    splits: dict[int, Split]
+    """The folds to run, in order."""
+    refit: bool
+    start: Start | None
+
+    def task_of(self, split: Split) -> Task:
+        """What one model learns. Whether it outlines depends on its own training cases alone."""
+        own = define_task(split.train, positive=self.task.positive)
+        return replace(own, simulated=self.task.simulated)
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """What must stay the same for an interrupted run to resume."""
+        return {
+            **{key: value for key, value in self.config.content.items() if key not in OF_THE_MACHINE},
+            "the data": data_fingerprint(self.cohort.cases),
+            "start_from": self.start and self.start.digest,
+            "sonocad's version": __version__,
+        }
+
+
+def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
+    """Check the data against the settings. `problems` found so far are refused together with the new ones."""
+    problems = list(problems)
+    # A check that needs a setting waits until the settings are right.
+    settings_valid = not config.problems
+    start = task = None
+    splits: dict[int, Split] = {}
+    with _noting(problems):
+        start = _open_start(config)
+    try:
+        cohort = _read(config, data)
+    except Refusal as refusal:
+        raise Refusal(problems + refusal.problems) from None
+    problems += cohort.all_problems
+    with _noting(problems):
+        task = _task(config, cohort)
+    if settings_valid and not cohort.problems:
+        with _noting(problems):
+            splits = _splits(config, cohort)
+    if start and start.trained_on:
+        tested = [case for split in splits.values() for case in split.test]
+        problems += start.trained_on.problems(
+            tested, model="The model in `start_from`", distinct_patients=config["distinct_patients"]
+        )
+    if problems or task is None:
+        raise Refusal(problems)
+    plan = Plan(config, cohort, task, splits, config["folds"] == "all", start)
+    for split in splits.values():
+        check_stages(config, split, plan.task_of(split), earlier=start.model if start else None)
+    return plan
+
+
+@contextmanager
+def _noting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        problems += refusal.problems
+
+
+def _open_start(config: Config) -> Start | None:
+    if not isinstance(config["start_from"], str):
+        return None
+    folder = locate_bundle(config["start_from"])
+    return Start(open_model(folder), file_digest(folder / WEIGHTS), TrainedOn.read(folder))
+
+
+def _read(config: Config, data: Path) -> Cohort:
+    options = config.data_options()
+    cohort = read_cohort(data, options)
+    written = Task(classes=tuple(cohort.classes_as_written))
+    cohort.problems += [
+        f"--{option} {name!r} is not a class. The classes are: {', '.join(written.classes) or 'none'}."
+        for option, names in (("drop", options.drop), ("merge", options.merge))
+        for name in names
+        if not written.find(name)
+    ]
+    with progress() as report:
+        inspect_cohort(cohort, read_mask=reference_mask, report=report)
+    annotated = [case for case in cohort.cases if case.fault or case.label or case.has_mask or case.box]
+    if annotated and len(annotated) < len(cohort.cases):
+        cohort.left_out["with neither a label nor a mask"] = len(cohort.cases) - len(annotated)
+        cohort.cases = annotated
+    return cohort
+
+
+def _task(config: Config, cohort: Cohort) -> Task:
+    task = define_task(cohort.cases, positive=config["positive"])
+    if not (task.classes or task.masks or task.boxes or cohort.all_problems):
+        others = ", ".join(dict.fromkeys(column for case in cohort.cases for column in case.extra))
+        remedy = (
+            f"Name the column that holds the classes with --label: {others}." if others else "Add either."
+        )
+        raise Refusal(f"{cohort.source} has no labels and no masks to learn from. {remedy}")
+    return task
+
+
+def _splits(config: Config, cohort: Cohort) -> dict[int, Split]:
+    folds = assign_folds(cohort.cases, count=config["fold_count"], seed=config["seed"])
+    wanted = (
+        folds if config["folds"] == "all" else folds[:1] if config["folds"] == "first" else config["folds"]
+    )
+    if unknown := [fold for fold in wanted if fold not in folds]:
+        raise Refusal(f"--folds names {unknown[0]}, but the folds are {', '.join(map(str, folds))}.")
+    share, seed = config["validation_share"], config["seed"]
+    return {fold: split_fold(cohort.cases, fold, validation_share=share, seed=seed) for fold in wanted}

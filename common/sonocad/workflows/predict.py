@@ -1,0 +1,59 @@
+"""Predicting new scans."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from sonocad.bundle import Config
+from sonocad.cohort import read_inputs
+from sonocad.cohort.inspection import number_cases, region_from_mask
+from sonocad.errors import Refusal
+from sonocad.files import write_json
+from sonocad.inference import predict_cases
+from sonocad.progress import progress
+from sonocad.report import CaseFiles, write_predictions
+from sonocad.transforms import reference_mask
+from sonocad.workflows.output_folder import OutputFolder
+from sonocad.workflows.record import base_record, recorded_options
+from sonocad.workflows.results import log_failures
+
+logger = logging.getLogger(__name__)
+
+
+def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
+    """Run an inference config on images, folders and tables (default: `dataset_dir`). Returns how many failed."""
+    path = Path(config["output_dir"] or config.root / "eval" / "predictions")
+    output = OutputFolder(path, "results", overwrite=config["overwrite"] is True)
+    inputs = inputs or ([Path(config["dataset_dir"])] if config["dataset_dir"] else [])
+    problems = [*config.problems, *output.problems()]
+    if config.problems:
+        raise Refusal(problems)
+    model = config.build()["network"]
+    if not inputs:
+        problems.append("No scans were named. Give an image, a folder or a table with --dataset_dir.")
+    if problems:
+        raise Refusal(problems)
+    # Rows of a class that training dropped are still scans to predict.
+    usual = replace(recorded_options(config.root), drop=())
+    cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=path)
+    number_cases(cases)
+    if config.takes_region:
+        for case in cases:
+            region_from_mask(case, reference_mask)
+    with output.claim(), progress() as report:
+        output.clear_work()
+        sink = CaseFiles(output.staging, model.task, score=False)
+        predictions = predict_cases(config, model, cases, sink=sink, report=report)
+        write_predictions(output.staging / "predictions.csv", cases, predictions, model=model)
+        simulated = model.task.simulated or all(case.simulated for case in cases)
+        record = {"positive": model.task.positive, "threshold": float(model.decision.threshold)}
+        write_json(output.staging / output.record, record | base_record(only_simulated=simulated))
+        output.publish()
+    output.finish()
+    if model.task.simulated:
+        logger.info(
+            "This model was trained on simulated scans. Its predictions say nothing about real patients."
+        )
+    logger.info("Predictions for %d images: %s", len(cases), path / "predictions.csv")
+    return log_failures(predictions)

@@ -1,0 +1,113 @@
+"""What a run says about itself: run.json, and the configs that make it a bundle of its own."""
+
+import hashlib
+import json
+import platform
+import shutil
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from sonocad import __version__
+from sonocad.bundle import Config
+from sonocad.bundle.settings import SET_BY_THE_RUNNER, TEXT_SETTINGS
+from sonocad.bundle.weights import RECORD
+from sonocad.cohort import Case, DataOptions
+from sonocad.files import read_json, write_json
+from sonocad.networks import Model
+from sonocad.report.wording import SIMULATED, headlines
+
+_PACKAGES = (
+    "monai",
+    "torch",
+    "pytorch-ignite",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "scikit-image",
+    "pillow",
+    "pydicom",
+)
+OF_THE_MACHINE = frozenset(
+    {"dataset_dir", "output_dir", "start_from", "bundle_root", "device", "overwrite", "workers"}
+)
+"""Settings that say where and how a job runs. They may hold private paths, and may change on a resume."""
+
+
+def versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _PACKAGES}}
+
+
+def data_fingerprint(cases: Sequence[Case]) -> str:
+    """Changes with anything that could change a model, and not with where the files are."""
+    rows = [
+        (c.pixel_digest, c.mask_digest, c.label, c.group, c.fold, c.roi, c.box, c.frame, c.spacing_mm)
+        for c in cases
+    ]
+    return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
+
+
+def user_settings(config: Config) -> dict[str, Any]:
+    """The plain values in a config, as opposed to the objects that it defines."""
+
+    def plain(key: str, value: Any) -> bool:
+        return key in TEXT_SETTINGS or not any(
+            sign in json.dumps(value) for sign in ('"_target_"', '"$', '"@')
+        )
+
+    hidden = {*OF_THE_MACHINE, *SET_BY_THE_RUNNER}
+    return {key: value for key, value in config.content.items() if key not in hidden and plain(key, value)}
+
+
+def read_record(run: Path) -> dict[str, Any]:
+    return read_json(run / RECORD) if (run / RECORD).is_file() else {}
+
+
+def recorded_options(run: Path) -> DataOptions:
+    """How the run read its table, which is the default for the tables that it is evaluated on."""
+    return DataOptions.from_settings(read_record(run).get("settings", {}))
+
+
+def bundle_name(config: Config) -> str:
+    return config.metadata.get("name", config.folder.name)
+
+
+def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], folder: Path) -> None:
+    """Copy the bundle into `folder`, with configs that describe `model` and need nothing outside it."""
+    for name in "configs", "docs":
+        if (config.folder / name).is_dir():
+            (folder / name).mkdir(exist_ok=True)
+            for file in (config.folder / name).iterdir():
+                if file.is_file():
+                    shutil.copyfile(file, folder / name / file.name)
+    if (config.folder / "LICENSE").is_file():
+        shutil.copyfile(config.folder / "LICENSE", folder / "LICENSE")
+    configs = folder / "configs"
+    defaults, trained = read_json(configs / "train.json"), config.model_settings(model.sizes)
+    # The user's text stays out, since MONAI would evaluate some of it. run.json has it.
+    reset = {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
+    write_json(configs / "train.json", config.content | trained | reset)
+    write_json(configs / "inference.json", read_json(configs / "inference.json") | trained)
+    write_json(configs / "metadata.json", _metadata(config, model, metrics))
+
+
+def _metadata(config: Config, model: Model, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    task = model.task
+    metadata = json.loads(json.dumps(config.metadata))
+    metadata["eval_metrics"] = {name: figure["value"] for name, figure in headlines(metrics).items()}
+    metadata["data_source"] = SIMULATED if task.simulated else "The cohort of whoever trained this model."
+    outputs = metadata["network_data_format"]["outputs"]
+    if "probabilities" in model.outputs:
+        metadata["pred_classes"] = f"In order: {', '.join(task.classes)}"
+        if "logits" in outputs:
+            names = {str(index): f"class {name}" for index, name in enumerate(task.classes)}
+            outputs["logits"] |= {"num_channels": len(task.classes), "channel_def": names}
+    for name, output in ("logits", "probabilities"), ("mask", "mask"), ("boxes", "boxes"):
+        if output not in model.outputs:
+            outputs.pop(name, None)
+    return metadata
+
+
+def base_record(*, only_simulated: bool) -> dict[str, Any]:
+    return {"sonocad": __version__, "only_simulated": only_simulated, "versions": versions()}

@@ -1,0 +1,69 @@
+"""The scored outputs that training and evaluation share."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sonocad.cohort import Case
+from sonocad.evaluation import score
+from sonocad.files import write_json
+from sonocad.inference import Prediction
+from sonocad.networks import Model
+from sonocad.report import wording, write_predictions, write_report
+
+logger = logging.getLogger(__name__)
+
+MOST_FAILURES_SHOWN = 10
+
+
+def write_results(
+    folder: Path,
+    cases: Sequence[Case],
+    predictions: Sequence[Prediction],
+    *,
+    model: Model,
+    title: str,
+    settings: Mapping[str, Any],
+    facts: Mapping[str, Any],
+) -> dict[str, Any]:
+    """Write predictions.csv, metrics.json (the figures, and `facts` about how they were made) and report.html."""
+    metrics = score(cases, predictions, model.task) | dict(facts)
+    write_predictions(folder / "predictions.csv", cases, predictions, model=model)
+    write_json(folder / "metrics.json", metrics)
+    shown = {
+        key: value for key, value in settings.items() if value not in (None, [], {}) and key != "simulated"
+    }
+    write_report(folder, cases, predictions, task=model.task, metrics=metrics, title=title, settings=shown)
+    return metrics
+
+
+def describe_cases(cases: Sequence[Case]) -> str:
+    """Such as "120 images of 40 patients (benign: 80, malignant: 40; 60 with a mask)"."""
+    text = f"{len(cases)} {'simulated ' if all(case.simulated for case in cases) else ''}images"
+    if all(case.patient for case in cases):
+        text += f" of {len({(case.patient or '').casefold() for case in cases})} patients"
+    labels = ", ".join(
+        f"{label}: {n}" for label, n in sorted(Counter(c.label for c in cases if c.label).items())
+    )
+    return f"{text} ({labels or 'no labels'}; {sum(case.has_mask for case in cases) or 'none'} with a mask)"
+
+
+def log_results(metrics: Mapping[str, Any], folder: Path) -> None:
+    for line in *wording.summary(metrics), *wording.cautions(metrics):
+        logger.info("%s", line)
+    if metrics["simulated"]:
+        logger.info(wording.SIMULATED)
+    logger.info("Report: %s", folder / "report.html")
+
+
+def log_failures(predictions: Sequence[Prediction]) -> int:
+    errors = [prediction.error for prediction in predictions if prediction.error]
+    for error in errors[:MOST_FAILURES_SHOWN]:
+        logger.warning("%s", error)
+    if errors:
+        logger.warning(
+            "%d of %d inputs failed; see `error` in predictions.csv.", len(errors), len(predictions)
+        )
+    return len(errors)

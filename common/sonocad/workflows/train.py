@@ -1,0 +1,237 @@
+"""Training: each fold in turn, then the final model, then the run's files."""
+
+import json
+import logging
+import shutil
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from sonocad.bundle import Config
+from sonocad.bundle.config import MODEL_SETTINGS
+from sonocad.bundle.weights import FORMAT, RECORD, WEIGHTS
+from sonocad.cohort import Case, Split, simulate_cohort
+from sonocad.errors import Refusal, SonocadError
+from sonocad.evaluation.scoring import diagnosed
+from sonocad.files import atomic, read_json, write_json
+from sonocad.inference import Prediction, predict_cases
+from sonocad.networks import Model
+from sonocad.progress import Report, part, progress
+from sonocad.report import CaseFiles
+from sonocad.training import Fit, fit_model
+from sonocad.workflows.output_folder import OutputFolder
+from sonocad.workflows.plan import Plan, make_plan
+from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
+from sonocad.workflows.results import describe_cases, log_results, write_results
+from sonocad.workflows.trained_on import TrainedOn
+
+logger = logging.getLogger(__name__)
+
+_FINAL = "final"
+
+
+def train(config: Config) -> int:
+    """Run a training config, or resume it. No input may fail, so the count of failures is always 0."""
+    path = Path(config["output_dir"] or config.root)
+    in_place = path.resolve() == config.root.resolve() and (path / "configs" / "train.json").is_file()
+    output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place)
+    problems = [*config.problems, *output.problems()]
+    plan = (
+        make_plan(config, Path(config["dataset_dir"]), problems)
+        if config["dataset_dir"] is not None
+        else None
+    )
+    if problems:
+        raise Refusal(problems)
+    with output.claim():
+        if plan is None:
+            logger.info("No data was named, so this run trains on simulated scans.")
+            plan = make_plan(config, simulate_cohort(path / "simulated", **config["simulated"]), [])
+        _resume_or_clear(plan, output)
+        _Run(plan, output).train()
+    output.finish()
+    return 0
+
+
+def _resume_or_clear(plan: Plan, output: OutputFolder) -> None:
+    file = output.work / "job.json"
+    identity = json.loads(json.dumps(plan.identity))
+    if file.is_file():
+        earlier = read_json(file)
+        changed = [
+            key for key in identity | earlier["identity"] if identity.get(key) != earlier["identity"].get(key)
+        ]
+        if not changed:
+            logger.info("Resuming the interrupted run in %s.", output.path)
+            # MONAI does not write its cache atomically.
+            shutil.rmtree(output.work / "cache", ignore_errors=True)
+            return
+        if not (output.overwrite or earlier["only_simulated"]):
+            raise Refusal(
+                f"{output.path} holds an interrupted run that differs in: {', '.join(changed)}. "
+                "Give its own command again to resume it, or add --overwrite to start afresh."
+            )
+    output.clear_work()
+    write_json(
+        file, {"identity": identity, "only_simulated": all(case.simulated for case in plan.cohort.cases)}
+    )
+
+
+class _Run:
+    """Each model leaves a checkpoint and, once done, a file of results, so any of them can be picked up."""
+
+    def __init__(self, plan: Plan, output: OutputFolder) -> None:
+        self.plan = plan
+        self.config = plan.config
+        self.output = output
+        self.splits = {f"fold {fold}": split for fold, split in plan.splits.items()}
+        if plan.refit:
+            self.splits[_FINAL] = Split(train=plan.cohort.cases)
+        self.kept = _FINAL if plan.refit else next(iter(self.splits))
+
+    def train(self) -> None:
+        logger.info("Training %s on %s.", bundle_name(self.config), describe_cases(self.plan.cohort.cases))
+        for reason, count in self.plan.cohort.left_out.items():
+            logger.info("Left out: %d rows %s.", count, reason)
+        shares = np.cumsum([0, *(len(split.train) for split in self.splits.values())])
+        with progress() as report:
+            results = {
+                name: self._results(
+                    name, part(report, shares[index] / shares[-1], shares[index + 1] / shares[-1], name)
+                )
+                for index, name in enumerate(self.splits)
+            }
+        found = {
+            case.code: Prediction(**prediction)
+            for name, split in self.splits.items()
+            for case, prediction in zip(split.test, results[name]["predictions"], strict=True)
+        }
+        cases = [case for case in self.plan.cohort.cases if case.code in found]
+        predictions = [found[case.code] for case in cases]
+        model = Fit.load(self.config, self._file(self.kept, ".pt")).model
+        if self.plan.refit:
+            self._calibrate(model, cases, predictions)
+        metrics = self._write(model, cases, predictions, results)
+        self.output.publish()
+        log_results(metrics, self.output.path)
+
+    def _file(self, name: str, suffix: str) -> Path:
+        return self.output.work / f"{name.replace(' ', '-')}{suffix}"
+
+    def _results(self, name: str, report: Report) -> dict[str, Any]:
+        if not self._file(name, ".json").is_file():
+            started, split = time.monotonic(), self.splits[name]
+            fit = fit_model(
+                self.config,
+                split,
+                self.plan.task_of(split),
+                earlier=self.plan.start.model if self.plan.start else None,
+                checkpoint=self._file(name, ".pt"),
+                cache_dir=self.output.work / "cache",
+                report=part(report, 0, 0.96),
+            )
+            # Test cases go through the inference config, exactly as new scans will.
+            inference = Config.load(self.config.folder, "inference")
+            inference = inference.updated(
+                self.config.model_settings(fit.model.sizes) | {"device": self.config["device"]}
+            )
+            sink = CaseFiles(self.output.staging, fit.model.task, score=True)
+            predictions = predict_cases(
+                inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1)
+            )
+            if errors := [prediction.error for prediction in predictions if prediction.error]:
+                raise SonocadError(f"{errors[0]} Then give the same command again.")
+            results = {"predictions": list(map(asdict, predictions)), "history": fit.history}
+            write_json(self._file(name, ".json"), results | {"seconds": round(time.monotonic() - started)})
+            if name != self.kept:
+                self._file(name, ".pt").unlink()
+        return read_json(self._file(name, ".json"))
+
+    def _calibrate(self, model: Model, cases: list[Case], predictions: list[Prediction]) -> None:
+        if scored := diagnosed(cases, predictions):
+            logits = np.array([prediction.logits for _, prediction in scored])
+            labels = np.array([model.task.classes.index(case.label or "") for case, _ in scored])
+            model.decision.fit(
+                logits, labels, positive=model.task.positive_index, threshold=self.config["threshold"]
+            )
+
+    def _write(
+        self, model: Model, cases: list[Case], predictions: list[Prediction], results: dict[str, Any]
+    ) -> dict[str, Any]:
+        plan, folder, settings = self.plan, self.output.staging, user_settings(self.config)
+        copies = sum(split.copies_left_out for split in plan.splits.values())
+        left_out = plan.cohort.left_out | (
+            {"from the training side of a fold that tests a copy": copies} if copies else {}
+        )
+        metrics = write_results(
+            folder,
+            cases,
+            predictions,
+            model=model,
+            title=f"{bundle_name(self.config)}: training report",
+            settings=settings,
+            facts={
+                "design": self._design(cases),
+                "folds": list(plan.splits),
+                "left_out": left_out,
+                "cautions": self._cautions(),
+                "history": {name: result["history"] for name, result in results.items()},
+            },
+        )
+        if self.output.in_place:
+            write_json(folder / MODEL_SETTINGS, self.config.model_settings(model.sizes))
+        else:
+            export_bundle(self.config, model, metrics, folder)
+        kept = self.splits[self.kept]
+        inherited = (plan.start and plan.start.trained_on) or TrainedOn()
+        inherited.plus([*kept.train, *kept.validation]).write(folder)
+        with atomic(folder / WEIGHTS) as partial, partial.open("wb") as stream:
+            torch.save(
+                {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}, stream
+            )
+        record = {
+            "format": FORMAT,
+            "bundle": bundle_name(self.config),
+            "task": asdict(model.task),
+            "outputs": sorted(model.outputs),
+            "model": self.kept,
+            "seed": self.config["seed"],
+            "settings": settings,
+            "data_fingerprint": data_fingerprint(plan.cohort.cases),
+            "started_from": plan.start and plan.start.digest,
+            "device": next(model.buffers()).device.type,
+            "seconds": {name: result["seconds"] for name, result in results.items()},
+        }
+        write_json(
+            folder / RECORD, record | base_record(only_simulated=all(c.simulated for c in plan.cohort.cases))
+        )
+        return metrics
+
+    def _design(self, tested: list[Case]) -> str:
+        plan = self.plan
+        folds = len({case.fold for case in plan.cohort.cases})
+        unit = "by patient" if plan.cohort.patient_level else "by image, with identical images kept together"
+        design = f"The cohort of {describe_cases(plan.cohort.cases)} was split into {folds} folds {unit}. "
+        if plan.refit:
+            design += "Each image was predicted by a model that had not seen its fold. "
+            design += "The saved model was then fitted on all images; only new data can test it."
+        else:
+            design += (
+                f"The figures cover the {len(tested)} images of fold {', '.join(map(str, plan.splits))}, "
+            )
+            design += f"each predicted by a model that had not seen its fold. The saved model is that of {self.kept}."
+        if plan.start:
+            simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
+            design += f" Training started from an earlier model{simulated}."
+        return design + (
+            " The model was given a region around each target." if self.config.takes_region else ""
+        )
+
+    def _cautions(self) -> list[str]:
+        if self.plan.start and self.plan.start.trained_on is None:
+            return ["The earlier model came without its record of training cases, so it may have seen these."]
+        return []
