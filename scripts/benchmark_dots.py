@@ -57,7 +57,7 @@ def draw_dots(scan: np.ndarray, points: np.ndarray, *, colour: Colour, width: in
         inside = width / 2 - (away.max(axis=0) if style == "square" else np.hypot(*away))
         cover[box] = np.maximum(cover[box], np.clip(inside + 0.5, 0, 1) if style == "smooth" else inside >= 0)
     cover = cover[8:-8, 8:-8]
-    return np.rint(scan * (1 - cover) + np.float32(colour)[:, None, None] * cover).astype(np.uint8)
+    return np.rint(scan * (1 - cover) + np.array(colour, np.float32)[:, None, None] * cover).astype(np.uint8)
 
 
 def as_jpeg(scan: np.ndarray, quality: int) -> np.ndarray:
@@ -87,7 +87,8 @@ def trials(
 ) -> Iterator[tuple[str, str, np.ndarray]]:
     """The scan with its outline drawn in each colour and saved in each form."""
     for name, colours in COLOURS.items():
-        points = place_dots(ndimage.binary_fill_holes(mask), rng.integers(6, 16), by_index=rng.random() < 0.3)
+        spacing = int(rng.integers(6, 16))
+        points = place_dots(ndimage.binary_fill_holes(mask), spacing, by_index=rng.random() < 0.3)
         points += rng.uniform(-1, 1, points.shape) * (rng.random() < 0.3)
         colour, style = colours[rng.integers(len(colours))], STYLES[rng.integers(len(STYLES))]
         drawn = draw_dots(scan, points, colour=colour, width=int(rng.integers(2, 6)), style=style)
@@ -126,10 +127,9 @@ def main() -> None:
             painted = PaintOutDots()(scan)
             seconds.append(time.process_time() - start)
             changed.append(not np.array_equal(painted, scan))
+        name = table.resolve().parent.name
         share = f"{sum(changed)} ({np.mean(changed):.1%})"
-        print(
-            f"| {table.resolve().parent.name} | {len(changed)} | {share} | {1000 * np.median(seconds):.0f} ms |"
-        )
+        print(f"| {name} | {len(changed)} | {share} | {1000 * np.median(seconds):.0f} ms |")
 
 
 if __name__ == "__main__":

@@ -17,7 +17,8 @@ class Chain:
     """The dots of one or more neighbouring outlines, in no order.
 
     ``level`` is the ink's value in ``plane``, and ``opacity`` a typical dot's at each of ``OFFSETS``.
-    A ``solid`` chain is a stroke, whose dots have merged or never were dots.
+    A ``solid`` chain is a stroke, whose dots have merged or never were dots. One that is not
+    ``curved`` is mostly straight rows, and is an outline only if it closes. ``wide`` is 4 px or more.
     """
 
     points: np.ndarray
@@ -26,6 +27,8 @@ class Chain:
     opacity: np.ndarray
     coloured: bool
     solid: bool
+    wide: bool
+    curved: bool
 
 
 def find_chains(image: np.ndarray) -> list[Chain]:
@@ -34,7 +37,7 @@ def find_chains(image: np.ndarray) -> list[Chain]:
     for dots in find_dots(image):
         free = np.ones(len(dots.points), dtype=bool)
         for chain in chains:  # A pale colour is also nearly white, and JPEG rings in other hues.
-            free &= KDTree(chain.points).query(dots.points)[0] > 4
+            free &= KDTree(chain.points).query(dots.points)[0] > (12 if dots.coloured else 4)
         dots = Dots(dots.points[free], dots.isolated[free], dots.plane, dots.coloured)
         if len(dots.points) >= 4:
             groups = _components(dots.points, np.full(len(dots.points), 2.0 * MAX_SPACING))
@@ -46,31 +49,39 @@ def find_chains(image: np.ndarray) -> list[Chain]:
 def local_spacing(points: np.ndarray) -> np.ndarray:
     """The distance between dots near each dot. Calipers and outlines in one image differ in it."""
     distances, neighbours = KDTree(points).query(points, min(5, len(points)))
-    return np.minimum(np.median(distances[:, 1][neighbours], axis=1), MAX_SPACING)
+    return np.minimum(np.median(distances[:, 2][neighbours], axis=1), MAX_SPACING)
 
 
-def off_lines(points: np.ndarray, *, lines: int = 4) -> np.ndarray:
-    """Which points are left without the longest straight rows: calipers, rulers, sides of a Doppler box."""
-    left = np.ones(len(points), dtype=bool)
-    for _ in range(lines):
-        rest = points[left] @ [1, 1j]
+def loose_ends(points: np.ndarray) -> np.ndarray:
+    """Which dots have near neighbours on one side only."""
+    distances, neighbours = KDTree(points).query(points, 4)
+    arms = np.angle((points[neighbours[:, 1:]] - points[:, None]) @ [1, 1j])
+    opposite = np.cos(arms - arms[:, :1]) < 0.17
+    return ~(opposite & (distances[:, 1:] < 1.6 * local_spacing(points)[:, None])).any(axis=1)
+
+
+def _lines(points: np.ndarray, count: int) -> np.ndarray:
+    """Number the longest straight rows from 1: calipers, rulers, sides of a Doppler box. The rest get 0."""
+    labels = np.zeros(len(points), dtype=int)
+    for label in range(1, count + 1):
+        rest = points[labels == 0] @ [1, 1j]
         if len(rest) < 4:
             break
-        first, second = np.random.default_rng(0).choice(rest, size=(2, 200, 1))
+        first, second = np.random.default_rng(0).choice(rest, size=(2, 300, 1))
         across = ((rest - first) * np.exp(-1j * np.angle(second - first))).imag
         on_line = (np.abs(across) <= 1.2) & (first != second)
         best = on_line[on_line.sum(axis=1).argmax()]
-        if best.sum() < 6 and not (best.all() or (best.sum() >= 4 and not left.all())):
+        if best.sum() < (6 if label == 1 else 4) and not best.all():
             break
-        left[left] = ~best
-    return left
+        labels[labels == 0] = label * best
+    return labels
 
 
-def is_curved(points: np.ndarray, *, dots: int = 3) -> bool:
+def is_curved(points: np.ndarray, *, dots: int = 3, lines: int = 4) -> bool:
     """Whether a fair share of the points, and at least ``dots``, form a row that no few lines explain."""
-    if len(points) < 4:
+    if len(points) < 5:
         return False
-    bent = (_in_row(points) & off_lines(points)).sum()
+    bent = (in_row(points) & (_lines(points, lines) == 0)).sum()
     return bool(bent >= max(dots, min(0.15 * len(points), 12)))
 
 
@@ -82,7 +93,7 @@ def _components(points: np.ndarray, reach: np.ndarray) -> np.ndarray:
     return connected_components(graph, directed=False)[1]
 
 
-def _in_row(points: np.ndarray) -> np.ndarray:
+def in_row(points: np.ndarray) -> np.ndarray:
     """Which points lie between their two nearest neighbours, about equally far from both."""
     distances, neighbours = KDTree(points).query(points, 3)
     one, other = (points[neighbours[:, k]] - points for k in (1, 2))
@@ -93,46 +104,68 @@ def _in_row(points: np.ndarray) -> np.ndarray:
 def _chain(dots: Dots, members: np.ndarray) -> Chain | None:
     points, isolated = dots.points[members], dots.isolated[members]
     peaks = dots.plane.around(points, RADII <= 1).max(axis=1)
-    in_row = _in_row(points)
-    if in_row.sum() < 3:
+    regular = in_row(points)
+    crowd = KDTree(points).query_ball_point(points, 2.5 * local_spacing(points), return_length=True)
+    if regular.sum() < 3 or (len(points) > 60 and np.quantile(crowd, 0.25) > 9):  # A field, not a row.
         return None
-    level = float(np.median(peaks[in_row]))
+    level = float(np.median(peaks[regular]))
     alike = peaks >= (0.4 * level if dots.coloured else level - 50)
     points, isolated = points[alike], isolated[alike]
     if len(points) < 4:
         return None
 
     # Stray candidates form small or disorderly clusters, apart from the outline.
-    in_row = _in_row(points)
+    regular = in_row(points)
     parts = _components(points, 3.5 * local_spacing(points))
-    ordered, sizes = np.bincount(parts, in_row), np.bincount(parts)
+    ordered, sizes = np.bincount(parts, regular), np.bincount(parts)
     keep = ((ordered >= 2) & (ordered >= 0.3 * sizes))[parts]
-    points, isolated, in_row = points[keep], isolated[keep], in_row[keep]
-    if in_row.sum() < 3:
+    points, isolated, regular = points[keep], isolated[keep], regular[keep]
+    if regular.sum() < 3:
         return None
-    solid = bool((isolated & in_row).sum() < max(3, min(0.25 * len(points), 12)))
-    if not is_curved(points if solid or dots.coloured else points[isolated]):
-        return None
-
     # Calipers may cross the outline, in smaller and greyer dots than its own.
-    typical = in_row & (isolated | solid)
-    bent = typical & off_lines(points)
-    model = points[bent if bent.sum() >= 3 else typical]
+    bent = _lines(points, 2) == 0
+    if (bent & regular).sum() < 3:
+        bent[:] = True
+    lone = (bent & regular & isolated).sum()
+    thick = bent & regular & ~isolated & (dots.plane.around(points, RADII <= 2).mean(axis=1) >= 0.9 * level)
+    solid = bool(lone < max(3, min(0.25 * (bent & regular).sum(), 12), 0.5 * thick.sum()))
+    model = points[bent & regular & (isolated | solid)]
     level = float(np.median(dots.plane.around(model, RADII <= 1).max(axis=1)))
     background = dots.plane.ring(model, 5)[:, 10:11]
     opacity = np.median((dots.plane.around(model) - background) / np.maximum(level - background, 1), axis=0)
-    if solid and not dots.coloured and not _is_merged_dots(model, opacity):
+    wide = bool(opacity[RADII <= 2].mean() >= 0.75)
+    if not dots.coloured:
+        if solid and not (wide and _turns_upright(model)):
+            return None
+        inked = np.abs(dots.plane.around(points, RADII <= 1).max(axis=1) - level) <= 5
+        points = points[(isolated | wide | inked) & ~_calipers(points, model, dots.plane)]
+    if len(points) < 4:
         return None
     points = _follow(points, model, dots.plane, opacity)
-    if len(points) < 5 or _in_row(points).sum() < 4:
+    if not is_curved(points, lines=2) or in_row(points).mean() < 0.35:
         return None
-    return Chain(points, dots.plane, level, opacity, dots.coloured, solid)
+    return Chain(points, dots.plane, level, opacity, dots.coloured, solid, wide, is_curved(points))
 
 
-def _is_merged_dots(points: np.ndarray, opacity: np.ndarray) -> bool:
-    """Whether a white stroke is thicker than text, and turns upright as a fascia does not."""
+def _calipers(points: np.ndarray, model: np.ndarray, plane: Plane) -> np.ndarray:
+    """The dots of straight rows that are denser, greyer or thinner than the outline's ``model`` dots."""
+
+    def traits(dots: np.ndarray) -> np.ndarray:
+        values, background = plane.around(dots, RADII < 2.9), plane.ring(dots, 4)[:, 10]
+        peak = values.max(axis=1)
+        size = (values > ((peak + background) / 2)[:, None]).sum(axis=1)
+        return np.median([KDTree(points).query(dots, 2)[0][:, 1], peak, size], axis=1)
+
+    labels, (spacing, peak, size) = _lines(points, 4), traits(model)
+    limits = [0.65 * spacing, peak - 18, 0.5 * size]
+    unlike = [k for k in range(1, labels.max() + 1) if (traits(points[labels == k]) < limits).any()]
+    return np.isin(labels, unlike)
+
+
+def _turns_upright(points: np.ndarray) -> bool:
+    """Whether a stroke has steep stretches, which a bright fascia lacks."""
     arms = np.abs(points[KDTree(points).query(points, 2)[1][:, 1]] - points)
-    return bool(opacity[RADII <= 2].mean() >= 0.85 and (arms[:, 0] > arms[:, 1]).mean() >= 0.1)
+    return bool((arms[:, 0] > arms[:, 1]).mean() >= 0.08)
 
 
 def _follow(points: np.ndarray, model: np.ndarray, plane: Plane, opacity: np.ndarray) -> np.ndarray:
@@ -144,28 +177,28 @@ def _follow(points: np.ndarray, model: np.ndarray, plane: Plane, opacity: np.nda
     known = plane.around(model, core).mean(axis=1)
     level = np.median(known)
     tolerance = 4 + 4 * np.median(np.abs(plane.around(model, core) - level).mean(axis=1))
-    # A dot with a neighbour on each side still has half its rim free; a fascia must not pass for a lone dot.
-    touching = np.median(local_spacing(model)) < 2 * RADII[core].max() + 4
-    rank = int((0.5 if touching else 0.75) * rim.sum())
+    bold = 5 if np.median(local_spacing(model)) < 2 * RADII[core].max() + 4 else 45  # All touch, or few.
     for _ in range(12):
-        count, spacing, tree = len(points), local_spacing(points), KDTree(points)
-        distances, neighbours = tree.query(points, 4)
-        arms = (points[neighbours[:, 1:]] - points[:, None]) @ [1, 1j]
-        opposite = (np.abs(np.angle(arms / arms[:, :1])) > 1.4) & (distances[:, 1:] < 1.6 * spacing[:, None])
-        for end in np.flatnonzero(~opposite.any(axis=1)):
+        count, spacing = len(points), local_spacing(points)
+        behind = points[KDTree(points).query(points, 2)[1][:, 1]]
+        for end in np.flatnonzero(loose_ends(points)):
             step = spacing[end]
             grid = np.mgrid[-int(1.5 * step) : int(1.5 * step) + 1, -int(1.5 * step) : int(1.5 * step) + 1]
             places = np.rint(points[end]) + grid.reshape(2, -1).T
             places = places[((places >= 0) & (places < plane.values.shape)).all(axis=1)]
             places = places[plane.values[tuple(places.astype(int).T)] >= level - 2 * tolerance]
             move = (places - points[end]) @ [1, 1j]
-            misfit = np.abs(plane.around(places, core) - level).mean(axis=1)
-            contrast = level - np.sort(plane.around(places, rim), axis=1)[:, rank]
-            fits = (misfit <= tolerance) & (contrast >= 4 + 2 * misfit) & (np.abs(move) <= 1.5 * step)
+            values = plane.around(places, core)
+            # An anti-aliased dot is brighter on bright tissue, so an excess counts for less.
+            misfit = np.maximum(level - values, 0.3 * (values - level)).mean(axis=1)
+            # A dot stands out all round, as a fascia does not, or boldly where it touches something.
+            around = np.sort(plane.around(places, rim), axis=1)
+            contrast = values.mean(axis=1) - np.minimum(around[:, -3], around[:, around.shape[1] // 3] + bold)
+            fits = (misfit <= tolerance) & (contrast >= 4 + misfit) & (np.abs(move) <= 1.5 * step)
             gaps = np.abs(places[fits] @ [1, 1j] - (points @ [1, 1j])[:, None]).min(axis=0, initial=np.inf)
             fits[fits] = gaps >= max(0.7 * step, 3.5)
             if fits.any():
-                turn = np.abs(np.angle(-move / arms[end, 0]))
+                turn = np.abs(np.angle(move / ((points[end] - behind[end]) @ [1, 1j])))
                 doubt = turn + 3 * np.abs(np.abs(move) / step - 1) + 2 * misfit / tolerance
                 merit = np.log(np.maximum(contrast, 1)) - doubt
                 best = np.argmax(np.where(fits, merit, -np.inf))

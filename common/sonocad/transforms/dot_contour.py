@@ -8,11 +8,10 @@ import torch
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import TransformBackends, convert_to_dst_type, convert_to_numpy
-from scipy.spatial import KDTree
 
 from sonocad.errors import ImageError
-from sonocad.transforms.dot_chain import Chain, find_chains, is_curved, local_spacing
-from sonocad.transforms.dot_loop import fill_loop, find_loops
+from sonocad.transforms.dot_loop import fill_loop
+from sonocad.transforms.dot_outline import find_outlines
 from sonocad.transforms.dot_paint import paint_out
 
 
@@ -21,7 +20,8 @@ class DotContourToMask(Transform):
 
     Dots are small marks, white or of one hue, that form an evenly spaced row. They are triangulated, the
     triangles are flooded from outside, and a smooth curve through the dots that hold the flood is filled.
-    Up to two missing dots in a row are bridged, and more where tissue as bright as the ink hides them.
+    Up to two missing dots in a row are bridged, or a twentieth of a long outline, and more where tissue as
+    bright as the ink hides them.
     An outline that leaves the image and returns through the same edge is closed along that edge.
 
     The image is (channel, row, column) with 1 or 3 channels, from 0 to 1, 0 to 255, or 16-bit. The mask
@@ -45,13 +45,12 @@ class DotContourToMask(Transform):
         name = name or _file_name(getattr(img, "meta", {})) or "the image"
         image = _to_255(_checked(img, name))[0]
         mask = np.zeros(image.shape[1:], dtype=bool)
-        chains = _outlines(image)
-        for _, loops in chains:
-            for loop in loops:
+        outlines = find_outlines(image)
+        for outline in outlines:
+            for loop in outline.loops:
                 mask |= fill_loop(loop, mask.shape)
-        for chain, loops in chains:
-            loose = _loose_dots(chain, loops, mask)
-            if len(loose):
+        for outline in outlines:
+            if len(loose := outline.loose_dots(mask)):
                 row, column = np.rint(loose.mean(axis=0)).astype(int)
                 raise ImageError(
                     f"The dotted outline around x={column}, y={row} in {name} is open. "
@@ -106,7 +105,7 @@ class PaintOutDots(Transform):
         """``name`` is what errors call the image; the default is a MetaTensor's file name."""
         array = _checked(img, name or _file_name(getattr(img, "meta", {})) or "the image")
         image, low, unit = _to_255(array)
-        chains = [chain for chain, _ in _outlines(image)]
+        chains = [outline.chain for outline in find_outlines(image)]
         if not chains:
             return img
         painted = paint_out(image, chains)
@@ -131,24 +130,6 @@ class PaintOutDotsd(MapTransform):
         for key in self.key_iterator(result):
             result[key] = self.transform(data[key], name=_name_in(data, key))
         return result
-
-
-def _outlines(image: np.ndarray) -> list[tuple[Chain, list[np.ndarray]]]:
-    """Each chain with its loops. A short open stroke is a vessel, a fascia or a letter, so it is left out."""
-    found = [(chain, find_loops(chain)) for chain in find_chains(image)]
-    return [(chain, loops) for chain, loops in found if loops or not chain.solid or len(chain.points) >= 25]
-
-
-def _loose_dots(chain: Chain, loops: list[np.ndarray], mask: np.ndarray) -> np.ndarray:
-    """The dots of an open outline, if the chain has one. A few strays beside a closed outline are none."""
-    if not mask.any():
-        return chain.points
-    loose = ~mask[tuple(np.rint(chain.points).astype(int).T)]
-    if loops:
-        spacing = local_spacing(chain.points)
-        loose &= KDTree(np.vstack(loops)).query(chain.points)[0] > 2 * spacing
-    points = chain.points[loose]
-    return points if not chain.solid and is_curved(points, dots=6) else points[:0]
 
 
 def _checked(img: NdarrayOrTensor, name: str) -> np.ndarray:

@@ -1,13 +1,17 @@
 """Link a chain's dots into closed loops, and fill them."""
 
 import numpy as np
-from scipy.spatial import Delaunay, KDTree
+from scipy.spatial import Delaunay
 from skimage.draw import polygon2mask
 
-from sonocad.transforms.dot_chain import Chain, local_spacing
+from sonocad.transforms.dot_chain import Chain, local_spacing, loose_ends
+from sonocad.transforms.dots import RADII
 
 MAX_GAP = 3.4
 """The longest step that is bridged, in spacings: two dots may be missing."""
+
+_SLIGHT = 0.05  # A gap of this share of a long outline is bridged too.
+_MIN_STEP = 6.0  # Points on a merged stroke lie closer than the dots that made it.
 
 
 def find_loops(chain: Chain) -> list[np.ndarray]:
@@ -16,11 +20,15 @@ def find_loops(chain: Chain) -> list[np.ndarray]:
     spacing = local_spacing(points)
     # Joggled, as dots on a pixel grid are often on one line or circle.
     mesh = Delaunay(points + np.random.default_rng(0).normal(0, 1e-3, points.shape))
-    loops = []
-    for loop in _boundaries(mesh, _enclosed(mesh, chain, spacing)):
-        loop = _take_in(loop, points, spacing)
-        if len(loop) >= 5 and _is_closed(points[loop], chain):
-            loops.append(points[loop])
+    # Stray marks beside a gap hide its loose ends, so if little closes, let any dot end a gap.
+    for loose in (loose_ends(points), np.ones(len(points), dtype=bool)):
+        loops = []
+        for boundary in _boundaries(mesh, _enclosed(mesh, chain, spacing, loose)):
+            loop = _take_in(boundary.copy(), points, spacing)
+            if 5 <= len(loop) <= 2 * len(boundary) and _is_closed(points[loop], chain):
+                loops.append(_along_border(points[loop], chain.plane.values.shape))
+        if sum(map(len, loops)) >= 0.6 * len(points):
+            break
     return loops
 
 
@@ -41,6 +49,20 @@ def fill_loop(loop: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return polygon2mask(shape, curve + np.column_stack([outward.real, outward.imag]))
 
 
+def _along_border(loop: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Where the outline leaves the image, lead the loop along the border, not from last dot to last dot."""
+    lengths = np.hypot(*(np.roll(loop, -1, axis=0) - loop).T)
+    step = np.median(lengths)
+    for index in np.flatnonzero(lengths > MAX_GAP * step)[::-1]:
+        ends = loop[[index, (index + 1) % len(loop)]]
+        margins = np.hstack([ends, np.array(shape) - 1 - ends]).max(axis=0)
+        side = margins.argmin()
+        if margins[side] <= step + 2:
+            ends[:, side % 2] = -0.5 if side < 2 else shape[side % 2] - 0.5
+            loop = np.insert(loop, index + 1, ends, axis=0)
+    return loop
+
+
 def _area(loop: np.ndarray) -> float:
     after = np.roll(loop, -1, axis=0)
     return float((loop[:, 0] * after[:, 1] - loop[:, 1] * after[:, 0]).sum() / 2)
@@ -49,16 +71,16 @@ def _area(loop: np.ndarray) -> float:
 def _gaps(start: np.ndarray, end: np.ndarray, spacing: np.ndarray, chain: Chain) -> np.ndarray:
     """The length of each step, less the part on which no dot could be seen."""
     length = np.hypot(*(end - start).T)
-    samples = np.rint(np.linspace(start, end, 16)[1:-1]).astype(int)
-    values = chain.plane.values[samples[..., 0], samples[..., 1]]
-    seen = 1 - 0.75 * (values >= chain.level - 25).mean(axis=0) * (not chain.coloured)
+    samples = np.linspace(start, end, 12)[1:-1].reshape(-1, 2)
+    values = chain.plane.around(samples, RADII <= 1).max(axis=1).reshape(10, -1)
+    seen = 1 - 0.85 * (values >= chain.level - 35).mean(axis=0) * (not chain.coloured)
     last = np.array(chain.plane.values.shape) - 1
     margins = np.maximum(np.hstack([start, last - start]), np.hstack([end, last - end]))
     on_border = margins.min(axis=1) <= spacing + 2
     return np.minimum(length, np.maximum(np.where(on_border, 0, length * seen), 1.4 * spacing))
 
 
-def _enclosed(mesh: Delaunay, chain: Chain, spacing: np.ndarray) -> np.ndarray:
+def _enclosed(mesh: Delaunay, chain: Chain, spacing: np.ndarray, loose: np.ndarray) -> np.ndarray:
     """Flood the triangles through their widest edges first, and mark those that the outside cannot reach.
 
     A basin holds if its last opening is short enough to be a step of the outline, and it is clearly wider
@@ -68,13 +90,19 @@ def _enclosed(mesh: Delaunay, chain: Chain, spacing: np.ndarray) -> np.ndarray:
     left, corner = np.nonzero(mesh.neighbors < np.arange(outside)[:, None])
     right = mesh.neighbors[left, corner] % (outside + 1)
     start, end = (mesh.simplices[left, (corner + k) % 3] for k in (1, 2))
-    step = np.maximum(spacing[start], spacing[end])
+    step = np.maximum(spacing[start], spacing[end]).clip(min=_MIN_STEP)
     length = np.hypot(*(chain.points[start] - chain.points[end]).T)
-    gap = np.where(right == outside, _gaps(chain.points[start], chain.points[end], step, chain), length)
-    gap = np.minimum(gap, np.maximum(_gaps(chain.points[start], chain.points[end], step, chain), length / 4))
-    degree = KDTree(chain.points).query_ball_point(chain.points, 1.5 * spacing, return_length=True) - 1
-    # A long step between two dots that already have both neighbours is the mouth of a bay.
-    wall = (gap <= 1.5 * step) | ((gap <= MAX_GAP * step) & (np.minimum(degree[start], degree[end]) < 2))
+    gap = _gaps(chain.points[start], chain.points[end], step, chain)
+    gap = np.where(right == outside, gap, np.maximum(gap, length / 6))
+    longest = max(MAX_GAP, _SLIGHT * len(chain.points)) * step
+    # A long step between dots that already have both their neighbours is the mouth of a bay.
+    wall = (
+        (length <= 1.5 * step)
+        | ((length <= MAX_GAP * step) & (loose[start] | loose[end]))
+        | ((gap <= longest) & loose[start] & loose[end])
+        | ((gap <= 1.5 * step) & (length <= 8 * step) & chain.solid)
+    )
+    gap = np.where(wall, gap, length)
 
     parent, width = list(range(outside + 1)), [0.0] * outside + [np.inf]
 
@@ -123,7 +151,7 @@ def _take_in(loop: list[int], points: np.ndarray, spacing: np.ndarray) -> list[i
         dot, edge = np.unravel_index(detour.argmin(), detour.shape)
         if detour[dot, edge] > 1.5 * step:
             break
-        loop.insert(edge + 1, spare[dot])
+        loop.insert(int(edge) + 1, int(spare[dot]))
         spare = np.delete(spare, dot)
     return loop
 
@@ -132,8 +160,8 @@ def _is_closed(loop: np.ndarray, chain: Chain) -> bool:
     """Whether the steps are even, and the bridged ones are a small part of the way round."""
     after = np.roll(loop, -1, axis=0)
     lengths = np.hypot(*(after - loop).T)
-    step = np.median(lengths)
+    step = max(np.median(lengths), _MIN_STEP)
     gaps = _gaps(loop, after, np.full(len(loop), step), chain)
-    longest = max(1.8 * step, min((MAX_GAP + 0.6) * step, 0.16 * lengths.sum()))
+    longest = max(1.8 * step, min((MAX_GAP + 0.6) * step, 0.18 * lengths.sum()), _SLIGHT * lengths.sum())
     bridged = gaps[gaps > 1.8 * step].sum()
     return bool(gaps.max() <= longest and bridged <= 0.5 * lengths.sum() and _area(loop) >= 60)

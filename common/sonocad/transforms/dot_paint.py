@@ -4,7 +4,7 @@ import numpy as np
 from scipy import ndimage
 
 from sonocad.transforms.dot_chain import Chain
-from sonocad.transforms.dots import LUMA, OFFSETS, RADII
+from sonocad.transforms.dots import LUMA, OFFSETS, RADII, Plane
 
 _SEARCH = 18
 _SHIFTS = np.mgrid[-_SEARCH : _SEARCH + 1 : 2, -_SEARCH : _SEARCH + 1 : 2].reshape(2, -1).T
@@ -19,9 +19,10 @@ def paint_out(image: np.ndarray, chains: list[Chain]) -> np.ndarray:
     box = np.s_[..., low[0] : high[0], low[1] : high[1]]
     painted = image.copy()
     crop = painted[box]
-    hole = ndimage.binary_dilation(np.any([_ink(chain)[box] for chain in chains], axis=0), np.ones((3, 3)))
+    hole = ndimage.maximum_filter(np.any([_ink(chain)[box] for chain in chains], axis=0), 3)
     if any(chain.coloured for chain in chains):
-        _remove_colour_halo(crop, hole)
+        smear = _remove_colour_halo(crop, hole)
+        hole |= ndimage.maximum_filter(_specks(crop.mean(axis=0), smear), 3)
     _fill(crop, hole)
     _calm_ringing(crop, hole)
     return painted
@@ -39,17 +40,17 @@ def _ink(chain: Chain) -> np.ndarray:
     """The typical dot at every place, and any ink beside it that the typical dot misses."""
     typical = (chain.opacity > (0.5 if chain.coloured else 0.3)) & (RADII < 4)
     floor = 0.6 * chain.level if chain.coloured else chain.level - 20
-    reach = 6 if chain.coloured or chain.solid else RADII[typical].max(initial=0) + 2
+    reach = 6 if chain.coloured else 5 if chain.solid else RADII[typical].max(initial=0) + 2
     return _stamp(chain, typical | (RADII == 0)) | (
         _stamp(chain, reach >= RADII) & (chain.plane.values >= floor)
     )
 
 
-def _remove_colour_halo(image: np.ndarray, hole: np.ndarray) -> None:
-    """JPEG spreads a dot's colour over its block of 16 px. Give that zone the colour of the scan."""
+def _remove_colour_halo(image: np.ndarray, hole: np.ndarray) -> np.ndarray:
+    """JPEG smears a dot's colour over its block of 16 px. Restore the scan's colour, and return the smear."""
     luma = np.tensordot(LUMA, image, 1)
     colour = image - luma
-    zone = ndimage.maximum_filter(hole, 33)
+    zone = ndimage.maximum_filter(hole, 57)
     tissue = ~hole & (luma > 20)
     tint = np.median(colour[:, tissue][:, ::7] / luma[tissue][::7], axis=1) if tissue.any() else np.zeros(3)
     plain = luma * (1 + tint[:, None, None])
@@ -57,28 +58,41 @@ def _remove_colour_halo(image: np.ndarray, hole: np.ndarray) -> None:
     flow = ndimage.maximum_filter(ndimage.minimum_filter((departure > 40) & ~hole, 5), 9)
     zone &= ~flow & (departure > 0.01)
     image[:, zone] = plain[:, zone]
+    return zone & ~hole & (departure > 3)
+
+
+def _specks(grey: np.ndarray, smear: np.ndarray) -> np.ndarray:
+    """A small dot can lose its colour to the smear, and stay behind in it as a grey speck."""
+    ring = Plane(grey).ring(np.argwhere(smear), 2)
+    specks = np.zeros_like(smear)
+    specks[smear] = (grey[smear] > ring[:, -4] + 20) | (grey[smear] < ring[:, 3] - 20)
+    return specks
 
 
 def _fill(image: np.ndarray, hole: np.ndarray) -> None:
     """Copy into each hole the nearby patch whose rim fits best, and blend away the seam."""
-    labels, _ = ndimage.label(hole)
+    labels, _ = ndimage.label(hole, np.ones((3, 3)))
     pixels = np.argwhere(hole)
     parts = labels[hole]
     # Merged dots are filled tile by tile, since no one patch fits a long stroke.
     tiles = (pixels // _TILE) @ [image.shape[2], 1] * (np.bincount(parts) > _TILE**2)[parts]
     keys = parts * hole.size + tiles
+    if tiles.any():  # A tile's rim then runs through the hole, and needs a first guess there.
+        known = ndimage.gaussian_filter(~hole * np.float32(1), 2.5)[hole]
+        image[:, hole] = ndimage.gaussian_filter(image * ~hole, (0, 2.5, 2.5))[:, hole] / np.maximum(
+            known, 1e-9
+        )
     pad = _SEARCH + 2
     padded = np.pad(image, ((0, 0), (pad, pad), (pad, pad)), mode="reflect")
+    within = np.pad(np.ones_like(hole), pad).ravel()
     stride = np.array([padded.shape[2], 1])
     flat, unknown = padded.reshape(len(image), -1), np.pad(hole, pad, mode="reflect").ravel()
     grey, shifts, beside = flat.mean(axis=0), _SHIFTS @ stride, OFFSETS[RADII < 1.5] @ stride
     for key in np.unique(keys):
         places = pixels[keys == key] + pad
         inner = places @ stride
-        rim = np.unique(inner[:, None] + beside)
-        rim = rim[~unknown[rim]]
-        if not len(rim):
-            continue
+        rim = np.setdiff1d(inner[:, None] + beside, inner)
+        rim = rim[within[rim]]
         inked = unknown[shifts[:, None] + np.concatenate([inner, rim])].sum(axis=1)
         usable = shifts[inked == inked.min()]
         difference = grey[usable[:, None] + rim] - grey[rim]

@@ -62,7 +62,7 @@ def find_dots(image: np.ndarray) -> list[Dots]:
 
 def _white(plane: Plane) -> Dots:
     """Speckle is smooth and drawn out sideways; a dot is flat, near white, and ends sharply all round."""
-    points = plane.raised(floor=150, rise=25)
+    points = plane.raised(floor=150, rise=15)
     value = plane.around(points, RADII == 0)[:, 0]
     peaks = value >= plane.around(points, RADII < 1.5).max(axis=1) - 20
     points, value = points[peaks], value[peaks]
@@ -71,12 +71,15 @@ def _white(plane: Plane) -> Dots:
     outer = plane.ring(points, 4)
     score = np.maximum.reduce(
         [
-            _opacity(value, plane.ring(points, 2)[:, -1]),
+            1.5 * _opacity(value, plane.ring(points, 2)[:, -1]),  # No speckle is this fine.
             _opacity((value + cross.mean(axis=1)) / 2, plane.ring(points, 3)[:, -1]),
-            _opacity(core.min(axis=1), outer[:, -2]),
+            _opacity(core.min(axis=1), np.minimum(outer[:, -2], plane.ring(points, 5)[:, -1] + 20)),
         ]
     )
     isolated = score >= 0.5
+    lone = isolated & (np.sort(core, axis=1)[:, -4] < 220)
+    if lone.sum() > 50 + plane.values.size / 500:  # In such noise, it takes four white pixels to make a dot.
+        isolated &= ~lone
     # Wide dots can merge into a stroke, which is flatter and steeper than a bright fascia.
     flat = (core.min(axis=1) >= 220) & (np.ptp(core, axis=1) <= 25)
     steps = np.zeros(len(points))
@@ -106,18 +109,20 @@ def _coloured(image: np.ndarray, luma: np.ndarray) -> list[Dots]:
         tint = np.median(colour[:, ::8, ::8][:, tissue] / sample[tissue], axis=1)
         colour -= tint[:, None, None] * luma
     chroma = Plane(np.minimum(np.sqrt(colour[0] ** 2 + colour[1] ** 2), 255).astype(np.int16))
-    points = chroma.raised(floor=9, rise=6)
-    strength = chroma.around(points, RADII < 1.5).mean(axis=1)
+    points = chroma.raised(floor=9 + 3 * int(np.median(chroma.values[::8, ::8])), rise=6)
     value = chroma.around(points, RADII == 0)[:, 0]
-    ring = chroma.ring(points, 5)
-    keep = (ring[:, len(ring.T) // 2] < 0.5 * value) & (
-        value >= 0.7 * chroma.around(points, RADII < 3).max(1)
-    )
-    points, strength = points[keep], strength[keep]
-    points = points[_suppress(points, strength + chroma.around(points, RADII < 2.5).mean(axis=1))]
+    points = points[value >= 0.75 * chroma.around(points, RADII < 3).max(axis=1)]
+    value, ring = chroma.around(points, RADII == 0)[:, 0], chroma.ring(points, 5)
+    thin = ring[:, ring.shape[1] // 2] < 0.5 * value
+    points = points[thin & (value >= 0.5 * chroma.around(points).max(axis=1))]
+    # JPEG keeps brightness at full resolution, so that says where in a smear the dot is.
+    grey = Plane(luma)
+    relief = np.abs(grey.around(points, RADII <= 1).mean(axis=1) - grey.ring(points, 3)[:, 8])
+    strength = chroma.around(points, RADII < 2.5).mean(axis=1)
+    points = points[_suppress(points, strength + 0.2 * relief)]
     hues = colour[0][tuple(points.T)] + 1j * colour[1][tuple(points.T)]
 
-    found = []
+    found: list[Dots] = []
     while len(points) >= 4 and len(found) < 6:
         alike = np.abs(np.angle(hues[:: len(hues) // 200 + 1, None] / hues)) < np.radians(30)
         same = alike[np.argmax(alike @ np.abs(hues))]
@@ -128,7 +133,7 @@ def _coloured(image: np.ndarray, luma: np.ndarray) -> list[Dots]:
         )
         plane = Plane(np.clip(along - np.abs(across), 0, 255).astype(np.int16))
         own = points[same]
-        lowest = np.minimum.reduce([plane.ring(own, radius)[:, -2] for radius in (2, 3, 4)])
+        lowest = np.minimum.reduce([plane.ring(own, radius)[:, -2] for radius in (2, 3, 4, 5)])
         isolated = lowest < 0.5 * plane.around(own, RADII == 0)[:, 0]
         found.append(Dots(centre(plane, own), isolated, plane, coloured=True))
         points, hues = points[~same], hues[~same]
