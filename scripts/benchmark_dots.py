@@ -82,9 +82,7 @@ def read_cases(table: Path, folds: list[str], *, every: int = 1) -> Iterator[tup
         yield np.ascontiguousarray(scan), mask
 
 
-def trials(
-    scan: np.ndarray, mask: np.ndarray, rng: np.random.Generator
-) -> Iterator[tuple[str, str, np.ndarray]]:
+def trials(scan: np.ndarray, mask: np.ndarray, rng: np.random.Generator) -> Iterator[tuple[str, str, np.ndarray]]:
     """The scan with its outline drawn in each colour and saved in each form."""
     for name, colours in COLOURS.items():
         spacing = int(rng.integers(6, 16))

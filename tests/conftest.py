@@ -15,3 +15,22 @@ def shared_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
     return folder
+
+
+@pytest.fixture(scope="session")
+def small_cohort(tmp_path_factory):
+    """The table of 24 small simulated scans of 12 patients. Tests leave its folder as it is."""
+    from sonocad.cohort import simulate_cohort
+
+    folder = tmp_path_factory.mktemp("small_cohort")
+    return simulate_cohort(folder, patients=12, images_per_patient=2, shape=(48, 64))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(small_cohort, tmp_path_factory):
+    """A finished gss run on `small_cohort`: both folds and the final model. Tests leave it as it is."""
+    from tests.support import TINY, sonocad
+
+    run = tmp_path_factory.mktemp("tiny") / "run"
+    sonocad("train", "gss", small_cohort, "-o", run, *TINY)
+    return run

@@ -20,18 +20,12 @@ from sonocad.errors import Refusal
 if TYPE_CHECKING:
     from sonocad.bundle import Config
 
-app = typer.Typer(
-    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
-)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A run, or a bundle folder with a trained model.")
-]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run, or a bundle folder with a trained model.")]
 Data = Annotated[
     Path,
-    typer.Argument(
-        metavar="DATA", help="A CSV or xlsx table, a folder with cases.csv, or one subfolder per class."
-    ),
+    typer.Argument(metavar="DATA", help="A CSV or xlsx table, a folder with cases.csv, or one subfolder per class."),
 ]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
 Label = Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds the classes.")]
@@ -60,9 +54,7 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _about(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Diagnostic models from ultrasound and MR scans. Research software, not a medical device.
 
@@ -81,18 +73,12 @@ def demo(
     from sonocad import workflows
     from sonocad.bundle import locate_bundle
 
-    _run(
-        lambda: workflows.demo(
-            locate_bundle(bundle), output, overlays=overlays or (), overrides=_values(settings)
-        )
-    )
+    _run(lambda: workflows.demo(locate_bundle(bundle), output, overlays=overlays or (), overrides=_values(settings)))
 
 
 @app.command()
 def train(
-    bundle: Annotated[
-        str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as gss, or its folder.")
-    ],
+    bundle: Annotated[str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as gss, or its folder.")],
     data: Data,
     output: Output,
     label: Label = None,
@@ -187,14 +173,8 @@ def _config(
 ) -> "Config":
     from sonocad.bundle import Config, locate_bundle
 
-    given = {
-        key: value
-        for key, value in options.items()
-        if value is not None and value is not False and value != {}
-    }
-    return Config.load(
-        locate_bundle(bundle), workflow, overlays=overlays or (), overrides=_values(settings) | given
-    )
+    given = {key: value for key, value in options.items() if value is not None and value is not False and value != {}}
+    return Config.load(locate_bundle(bundle), workflow, overlays=overlays or (), overrides=_values(settings) | given)
 
 
 def _pairs(option: str, items: Sequence[str] | None) -> dict[str, str]:

@@ -16,15 +16,11 @@ from sonocad.images import Header, find_images, load_image, load_volume, read_he
 
 REAL = {
     "JPGLosslessP14SV1_1s_1f_8b": Header((768, 1024), 1, "still", (0.254767,) * 2, None, (14, 38, 1011, 759)),
-    "OBXXXX1A_rle_2frame": Header(
-        (600, 800), 2, "cine", (0.2622879,) * 2, "11-05-25-142825", (120, 60, 800, 519)
-    ),
+    "OBXXXX1A_rle_2frame": Header((600, 800), 2, "cine", (0.2622879,) * 2, "11-05-25-142825", (120, 60, 800, 519)),
     "US1_J2KR": Header((480, 640), patient_id="13US1"),
     "color-pl": Header((120, 256)),
     # Cut off below, not shrunk: its calipers are 40 pixels apart and read 1.06 cm.
-    "examples_palette": Header(
-        (350, 800), 1, "still", (0.2622879,) * 2, "11-05-25-142825", (120, 60, 800, 350)
-    ),
+    "examples_palette": Header((350, 800), 1, "still", (0.2622879,) * 2, "11-05-25-142825", (120, 60, 800, 350)),
     "examples_rgb_color": Header((240, 320), patient_id="13US1"),
     "examples_ybr_color": Header((240, 320), 30, "cine", patient_id="204"),
 }
@@ -143,9 +139,7 @@ def twins(tmp_path, write_dicom, grey, colour):
     add("palette_wide", shown, wide * 16, **indexed, **palette_tags(table.repeat(16, 1) * 257, entries=4096))
     add("palette_lossless", shown, grey, **indexed, **palette_tags(table * 257), **lossless_jpeg(grey))
     # One discrete entry, then a line of 255 more.
-    ramps = np.array(
-        [[0, 1, start, 1, 255, end] for start, end in [(0, 65535), (65535, 0), (0, 0)]], np.uint16
-    )
+    ramps = np.array([[0, 1, start, 1, 255, end] for start, end in [(0, 65535), (65535, 0), (0, 0)]], np.uint16)
     ramped = np.dstack([grey, 255 - grey, 0 * grey])
     add("segmented", ramped, grey, **indexed, **palette_tags(ramps, prefix="Segmented"))
     return cases
@@ -209,9 +203,7 @@ def test_the_identifier_is_kept_and_the_name_is_not(tmp_path, write_dicom, grey,
 def region(box, delta=(0.02, 0.03), *, spatial=1, data=1, units=3):
     item = Dataset()
     item.RegionSpatialFormat, item.RegionDataType = spatial, data
-    item.RegionLocationMinX0, item.RegionLocationMinY0, item.RegionLocationMaxX1, item.RegionLocationMaxY1 = (
-        box
-    )
+    item.RegionLocationMinX0, item.RegionLocationMinY0, item.RegionLocationMaxX1, item.RegionLocationMaxY1 = box
     item.PhysicalUnitsXDirection = item.PhysicalUnitsYDirection = units
     item.PhysicalDeltaY, item.PhysicalDeltaX = delta
     return item
@@ -227,9 +219,7 @@ LEFT, RIGHT = (2, 3, 17, 20), (20, 4, 35, 21)
         pytest.param([region(LEFT)], (0.2, 0.3), (2, 3, 18, 21), id="one"),
         pytest.param([region(LEFT), region(RIGHT)], (0.2, 0.3), (2, 3, 36, 22), id="split screen"),
         pytest.param([region(LEFT), region(RIGHT, (0.04, 0.06))], None, (2, 3, 36, 22), id="two depths"),
-        pytest.param(
-            [region(LEFT), region(RIGHT, (1, 2), spatial=3)], (0.2, 0.3), (2, 3, 18, 21), id="spectrum"
-        ),
+        pytest.param([region(LEFT), region(RIGHT, (1, 2), spatial=3)], (0.2, 0.3), (2, 3, 18, 21), id="spectrum"),
         pytest.param([region(LEFT, data=2)], (0.2, 0.3), None, id="only a Doppler box"),
         pytest.param([region(LEFT, units=0)], None, (2, 3, 18, 21), id="no units"),
         pytest.param([region(LEFT, (0.0, 0.0))], None, (2, 3, 18, 21), id="zero steps"),

@@ -74,9 +74,7 @@ def test_a_few_shades_of_anti_aliasing(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".jpg"])
-@pytest.mark.parametrize(
-    "region", [ROW < 0, ROW >= 0, (ROW == 7) & (COLUMN < 30)], ids=["empty", "full", "line"]
-)
+@pytest.mark.parametrize("region", [ROW < 0, ROW >= 0, (ROW == 7) & (COLUMN < 30)], ids=["empty", "full", "line"])
 def test_extremes(tmp_path, region, suffix):
     paths = saved(paint(255, region=region), tmp_path / f"m{suffix}")
     np.testing.assert_array_equal(load_mask(paths, SHAPE), region)

@@ -18,13 +18,8 @@ MODEL_SETTINGS = Path("models/model.json")
 """Where a model trained inside its bundle's own folder keeps its settings, since `configs/` is left alone."""
 
 _NOT_OF_THE_MODEL = {
-    "_meta_",
-    "bundle_root",
-    "device",
-    "network",
-    "initialize",
-    "run",
-    "overwrite",
+    *("_meta_", "bundle_root", "device", "overwrite", "initialize", "run"),
+    *("network", "datalist", "dataset", "handlers", "evaluator"),
     *TEXT_SETTINGS,
 }
 
@@ -76,9 +71,7 @@ class Config:
         try:
             content = ConfigParser.load_config_files(files)
         except (ValueError, KeyError, IndexError) as error:
-            raise Refusal(
-                f"An overlay among {', '.join(map(str, overlays))} cannot be applied: {error}"
-            ) from error
+            raise Refusal(f"An overlay among {', '.join(map(str, overlays))} cannot be applied: {error}") from error
         if workflow != "train":
             content |= trained_settings(Path(overrides.get("bundle_root") or folder))
         parser = ConfigParser(content)
@@ -124,11 +117,7 @@ class Config:
     def model_settings(self, sizes: Mapping[str, int]) -> dict[str, Any]:
         """Of a training config, all that the inference config shares, so that both describe one model."""
         inference = read_json(_config_file(self.folder, "inference"))
-        shared = {
-            key: self.content[key]
-            for key in inference
-            if key in self.content and key not in _NOT_OF_THE_MODEL
-        }
+        shared = {key: self.content[key] for key in inference if key in self.content and key not in _NOT_OF_THE_MODEL}
         # An overlay may have added items that the shared ones refer to.
         added = self.content.keys() - read_json(_config_file(self.folder, "train")).keys() - _NOT_OF_THE_MODEL
         shared |= {key: self.content[key] for key in added if f"@{key}" in repr(shared)}
@@ -137,9 +126,7 @@ class Config:
     def build(self, **given: Any) -> Components:
         """The config's objects, with some items `given`. Pass a sequence that holds users' text as a tuple."""
         # MONAI would run or rewrite text that starts with $, @ or % or holds a #, so it never sees the user's.
-        content = {
-            key: None if key in TEXT_SETTINGS else deepcopy(value) for key, value in self.content.items()
-        }
+        content = {key: None if key in TEXT_SETTINGS else deepcopy(value) for key, value in self.content.items()}
         paths = {key: Path(path) for key in ("dataset_dir", "output_dir") if (path := self.content.get(key))}
         return Components(content | paths | {"bundle_root": self.root} | given)
 

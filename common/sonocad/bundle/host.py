@@ -16,9 +16,7 @@ def running_workflow() -> ConfigWorkflow:
         if isinstance(owner := frame.f_locals.get("self"), ConfigWorkflow):
             return owner
         frame = frame.f_back
-    raise Refusal(
-        "This config is being read outside `monai.bundle`. Set `bundle_root` to the bundle's folder."
-    )
+    raise Refusal("This config is being read outside `monai.bundle`. Set `bundle_root` to the bundle's folder.")
 
 
 def find_root() -> str:

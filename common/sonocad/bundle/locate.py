@@ -22,9 +22,7 @@ def locate_bundle(name: str | Path) -> Path:
         if (folder / "configs" / "inference.json").is_file():
             return folder.absolute()
     if (Path(name) / UNFINISHED).is_dir():
-        raise Refusal(
-            f"The run in {name} has not finished. Give the same training command again to resume it."
-        )
+        raise Refusal(f"The run in {name} has not finished. Give the same training command again to resume it.")
     raise Refusal(
         f"{name} is not a run or a bundle: it has no configs/inference.json. "
         f"Give such a folder, or one of: {', '.join(bundle_names())}."

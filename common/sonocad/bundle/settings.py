@@ -9,9 +9,7 @@ from typing import Any
 import torch
 from jsonschema import Draft202012Validator
 
-TEXT_SETTINGS = frozenset(
-    {"dataset_dir", "output_dir", "start_from", "label", "positive", "columns", "merge", "drop"}
-)
+TEXT_SETTINGS = frozenset({"dataset_dir", "output_dir", "start_from", "label", "positive", "columns", "merge", "drop"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "network")
@@ -19,12 +17,13 @@ _SET_BY_HOSTS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displaya
 
 _TEXT = {"type": ["string", "null"], "description": "text"}
 _PAIRS = {"type": "object", "additionalProperties": {"type": "string"}, "description": "a mapping of names"}
+_FLAG = {"type": "boolean", "description": "true or false"}
 _COUNT = {"type": "integer", "minimum": 1, "description": "a whole number from 1"}
 _SHARED: dict[str, Any] = {
     **dict.fromkeys(("dataset_dir", "output_dir", "start_from", "label", "positive"), _TEXT),
     **dict.fromkeys(("columns", "merge"), _PAIRS),
     **dict.fromkeys(("epochs", "batch_size", "val_interval"), _COUNT),
-    **dict.fromkeys(("overwrite", "distinct_patients"), {"type": "boolean", "description": "true or false"}),
+    **dict.fromkeys(("overwrite", "distinct_patients"), _FLAG),
     "mask_value": {"type": ["integer", "null"], "description": "a whole number"},
     "seed": {"type": "integer", "minimum": 0, "maximum": 2**32 - 1, "description": "a whole number from 0"},
     "workers": {"type": "integer", "minimum": 0, "description": "a whole number from 0"},
@@ -74,6 +73,8 @@ def coerce(key: str, value: Any, default: Any) -> Any:
         value = [coerce("", item, None) for item in value]
     if key in ("drop", "folds") and value not in ("first", "all") and not isinstance(value, list):
         value = [value]
+    if key == "image_size" and isinstance(value, int) and isinstance(default, list):
+        return [value] * len(default)
     if key in TEXT_SETTINGS and value is not None:
         if isinstance(value, dict):
             return {str(old): str(new) for old, new in value.items()}
@@ -86,18 +87,12 @@ def coerce(key: str, value: Any, default: Any) -> Any:
 
 
 def unknown_setting(key: str, known: Mapping[str, Any]) -> str:
-    close = difflib.get_close_matches(
-        re.split("#|::", key)[-1], [name for name in known if name[0] != "_"], 1
-    )
-    remedy = (
-        f"Did you mean {close[0]!r}?" if close else "The settings stand at the top of the bundle's config."
-    )
+    close = difflib.get_close_matches(re.split("#|::", key)[-1], [name for name in known if name[0] != "_"], 1)
+    remedy = f"Did you mean {close[0]!r}?" if close else "The settings stand at the top of the bundle's config."
     return f"There is no setting {key!r}. {remedy}"
 
 
-def check_settings(
-    content: Mapping[str, Any], defaults: Mapping[str, Any], schemas: Mapping[str, Any]
-) -> list[str]:
+def check_settings(content: Mapping[str, Any], defaults: Mapping[str, Any], schemas: Mapping[str, Any]) -> list[str]:
     """All that is wrong with `content`, given the bundle's own config and its schemas for single settings."""
     definitions = repr({key: value for key, value in content.items() if key not in TEXT_SETTINGS})
     used = set(re.findall(r"[@%](\w+)", definitions))
@@ -124,11 +119,7 @@ def _unknown_below(path: str, value: Any, default: Any) -> Iterator[str]:
     if isinstance(value, list) and isinstance(default, list):
         for index, (item, usual) in enumerate(zip(value, default, strict=False)):
             yield from _unknown_below(f"{path}#{index}", item, usual)
-    elif (
-        isinstance(value, dict)
-        and isinstance(default, dict)
-        and value.get("_target_") == default.get("_target_")
-    ):
+    elif isinstance(value, dict) and isinstance(default, dict) and value.get("_target_") == default.get("_target_"):
         for key, item in value.items():
             if key in default:
                 yield from _unknown_below(f"{path}#{key}", item, default[key])
@@ -145,7 +136,7 @@ def _parameters(item: Mapping[str, Any]) -> dict[str, Any]:
     known = dict(item)
     if "_target_" in item:
         target: Any = locate(ConfigComponent(dict(item)).resolve_module_name())
-        for function in (base.__init__ for base in target.__mro__) if inspect.isclass(target) else [target]:
+        for function in target.__mro__[:-1] if inspect.isclass(target) else [target]:
             known |= inspect.signature(function).parameters
     return known
 

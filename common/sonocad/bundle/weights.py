@@ -25,9 +25,7 @@ def load_weights(*, network: Model, bundle_root: str | Path, device: str | torch
             f"the model, or in place with `python -m monai.bundle run --config_file {root / 'configs' / 'train.json'}`."
         )
     if (root / RECORD).is_file() and (found := read_json(root / RECORD)["format"]) > FORMAT:
-        raise Refusal(
-            f"{root} has run format {found}, and this sonocad reads up to {FORMAT}. Upgrade sonocad."
-        )
+        raise Refusal(f"{root} has run format {found}, and this sonocad reads up to {FORMAT}. Upgrade sonocad.")
     try:
         state = torch.load(root / WEIGHTS, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:

@@ -31,9 +31,7 @@ class DataOptions:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
-        return cls(
-            **{option.name: settings[option.name] for option in fields(cls) if option.name in settings}
-        )
+        return cls(**{option.name: settings[option.name] for option in fields(cls) if option.name in settings})
 
     @property
     def named(self) -> dict[str, str]:

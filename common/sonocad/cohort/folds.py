@@ -50,9 +50,7 @@ def split_fold(cases: Sequence[Case], fold: int, *, validation_share: float, see
             for label in missing
         )
     if not rest:
-        raise Refusal(
-            f"Fold {fold} leaves nothing to train on: the other folds hold only copies of its scans."
-        )
+        raise Refusal(f"Fold {fold} leaves nothing to train on: the other folds hold only copies of its scans.")
     left_out = len(cases) - len(test) - len(rest)
     count = min(round(1 / validation_share), _most_folds(rest)) if validation_share else 0
     if count > 1:

@@ -27,9 +27,7 @@ def number_cases(cases: list[Case]) -> None:
         case.code = f"case-{number:04d}"
 
 
-def inspect_cohort(
-    cohort: Cohort, *, read_mask: MaskReader, report: Report = lambda done, text: None
-) -> None:
+def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, report: Report = lambda done, text: None) -> None:
     """Fill in each case's fault or digests, its patient where DICOM names one, and its group."""
     number_cases(cohort.cases)
     dicom_patients = {}
@@ -43,9 +41,7 @@ def inspect_cohort(
     if cohort.has_patient_column and any(case.patient for case in cohort.cases):
         for case in cohort.cases:
             if not (case.patient or case.fault):
-                case.fault = (
-                    "`patient` is empty, so this scan could be split from its patient's others. Fill it in."
-                )
+                case.fault = "`patient` is empty, so this scan could be split from its patient's others. Fill it in."
     _group(cohort.cases)
 
 

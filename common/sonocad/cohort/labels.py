@@ -48,17 +48,13 @@ def define_task(cases: Sequence[Case], *, positive: str | None = None) -> Task:
     labels = {case.label for case in cases if case.label}
     classes = tuple(sorted(labels, key=int) if _all_whole(labels) else sorted(labels, key=str.casefold))
     if len(classes) == 1:
-        raise Refusal(
-            f"Every label is {classes[0]!r}. A classifier needs two classes or more: check --label."
-        )
+        raise Refusal(f"Every label is {classes[0]!r}. A classifier needs two classes or more: check --label.")
     if positive is None:
         positive = _obvious_positive(classes)
     elif found := Task(classes=classes).find(positive):
         positive = found
     else:
-        raise Refusal(
-            f"--positive {positive!r} is not a class. The classes are: {', '.join(classes) or 'none'}."
-        )
+        raise Refusal(f"--positive {positive!r} is not a class. The classes are: {', '.join(classes) or 'none'}.")
     return Task(
         classes=classes,
         positive=positive,

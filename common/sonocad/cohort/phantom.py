@@ -24,9 +24,7 @@ class Finding:
     beam_width: float = 1.2
 
 
-def simulate_scan(
-    finding: Finding, shape: tuple[int, int], rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray]:
+def simulate_scan(finding: Finding, shape: tuple[int, int], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """An 8-bit image and its mask, both (row, column)."""
     rows, columns = shape
     y, x = np.mgrid[:rows, :columns] / rows
@@ -61,21 +59,15 @@ def simulate_scan(
         mask = np.zeros(shape, bool)
     else:
         size, tall = rng.uniform(0.12, 0.17), 0.7 + 0.45 * severity
-        mask = blob(
-            np.add(centre, rng.uniform(-0.06, 0.06, 2)).tolist(), (size * tall, size / tall), 0.1 * severity
-        )
+        mask = blob(np.add(centre, rng.uniform(-0.06, 0.06, 2)).tolist(), (size * tall, size / tall), 0.1 * severity)
         echo[mask] = (-24 + 8 * severity + 6 * severity * field(0.014, 0.014))[mask]
         loss[mask] += (45 * severity - 18) / rows
     if rng.random() < 0.4:  # poor contact or a bone, in either class
-        loss += (
-            60 / rows * (np.abs(x - width * rng.choice([0.03, 0.97])) < rng.uniform(0.04, 0.1)) * (y < 0.4)
-        )
+        loss += 60 / rows * (np.abs(x - width * rng.choice([0.03, 0.97])) < rng.uniform(0.04, 0.1)) * (y < 0.4)
 
     amplitude = 10 ** ((echo - ndimage.gaussian_filter1d(loss.cumsum(0), 2, axis=1)) / 20)
     beam = (0, 0.6, finding.beam_width)
     scatterers = ndimage.gaussian_filter(amplitude * rng.standard_normal((2, *shape)), beam)
-    envelope = np.hypot(*scatterers) * np.sqrt(2 * np.pi * beam[1] * beam[2]) + 0.004 * rng.rayleigh(
-        size=shape
-    )
+    envelope = np.hypot(*scatterers) * np.sqrt(2 * np.pi * beam[1] * beam[2]) + 0.004 * rng.rayleigh(size=shape)
     decibels = ndimage.gaussian_filter(20 * np.log10(envelope), 0.6) + finding.gain_db
     return np.clip((decibels + 40) * 255 / 55, 0, 255).astype(np.uint8), mask

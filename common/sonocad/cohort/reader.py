@@ -59,9 +59,7 @@ def read_inputs(
                 if not (ignore and image.resolve().is_relative_to(ignore.resolve()))
             ]
             cases += [Case(name=str(image), image=image, where=str(image)) for image in images]
-            problems += (
-                [] if images else [f"{path} holds no scans. Give an image, a table or another folder."]
-            )
+            problems += [] if images else [f"{path} holds no scans. Give an image, a table or another folder."]
         else:
             cases.append(Case(name=str(path), image=path, where=str(path)))
     if not any(path.exists() for path in inputs):
@@ -111,9 +109,7 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
 
 def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
     images, strays = _pair_masks(find_images(folder))
-    problems = [
-        f"{mask} is named like a mask, but its image is missing. Add it, or move the mask." for mask in strays
-    ]
+    problems = [f"{mask} is named like a mask, but its image is missing. Add it, or move the mask." for mask in strays]
     if options.named:
         problems.append(f"{folder} has no {TABLE_NAME}, so it has no columns to name. Give the table itself.")
     cases = []

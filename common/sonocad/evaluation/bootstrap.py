@@ -23,18 +23,14 @@ class Bootstrap:
 
     def __init__(self, groups: Sequence[int], *, seed: int = 0) -> None:
         names, self.groups = np.unique(groups, return_inverse=True)
-        draws = np.random.default_rng(seed).multinomial(
-            len(names), np.full(len(names), 1 / len(names)), RESAMPLES
-        )
+        draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
         self.weights = np.vstack([np.ones(len(names)), draws])[:, self.groups]
 
     def figure(self, values: np.ndarray, *, baseline: float, n: int) -> Figure:
         """The percentile interval of a metric's `values`, one for each row of `weights`."""
         resampled = values[1:][np.isfinite(values[1:])]
         low, high = np.percentile(resampled, [2.5, 97.5]) if len(resampled) else (np.nan, np.nan)
-        return Figure(
-            value=_plain(values[0]), low=_plain(low), high=_plain(high), baseline=_plain(baseline), n=n
-        )
+        return Figure(value=_plain(values[0]), low=_plain(low), high=_plain(high), baseline=_plain(baseline), n=n)
 
     def mean(
         self,
@@ -45,9 +41,7 @@ class Bootstrap:
         baseline_among: np.ndarray | None = None,
     ) -> Figure:
         """The mean of values between 0 and 1 over some cases, beside that of a baseline's values."""
-        trivial = metrics.mean(
-            self.weights[:1], baseline, among if baseline_among is None else baseline_among
-        )[0]
+        trivial = metrics.mean(self.weights[:1], baseline, among if baseline_among is None else baseline_among)[0]
         figure = self.figure(metrics.mean(self.weights, values, among), baseline=trivial, n=int(among.sum()))
         if figure["value"] in (0, 1):
             # Every resample of a faultless cohort is faultless. The exact binomial bound says what it proves.

@@ -38,14 +38,10 @@ class Calls:
                 for mean, unit in zip(probabilities, units, strict=True)
             ]
         )
-        empty = np.array(
-            [all(p.mask_area == 0 and (c.mask_box or not c.has_mask) for c, p in unit) for unit in units]
-        )
+        empty = np.array([all(p.mask_area == 0 and (c.mask_box or not c.has_mask) for c, p in unit) for unit in units])
         unfound = empty.astype(bool) & (truth == task.positive_index) & (called == truth)
         if unfound.any():
-            called[unfound] = (
-                task.classes.index(task.normal) if task.normal else int(task.positive_index == 0)
-            )
+            called[unfound] = task.classes.index(task.normal) if task.normal else int(task.positive_index == 0)
         return cls(truth, called, probabilities, [unit[0][0].group for unit in units], int(unfound.sum()))
 
     def scores(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
@@ -87,17 +83,13 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
         ),
     }
     if task.positive_index is None:
-        each = [
-            metrics.auc(weights, calls.probabilities[:, c], truth == c, everyone) for c in np.unique(truth)
-        ]
+        each = [metrics.auc(weights, calls.probabilities[:, c], truth == c, everyone) for c in np.unique(truth)]
         figures["macro_auc"] = bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth))
     else:
         sick, flagged, default = (values == task.positive_index for values in (truth, called, commonest))
         scores, among = calls.scores(task)
         figures |= {
-            "auc": bootstrap.figure(
-                metrics.auc(weights, scores, sick, among), baseline=0.5, n=int(among.sum())
-            ),
+            "auc": bootstrap.figure(metrics.auc(weights, scores, sick, among), baseline=0.5, n=int(among.sum())),
             "sensitivity": bootstrap.mean(flagged, sick, baseline=default),
             "specificity": bootstrap.mean(~flagged, ~sick, baseline=~default),
             # A call that ignores the image is right as often as the class occurs.

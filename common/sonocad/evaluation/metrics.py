@@ -45,6 +45,4 @@ def quadratic_kappa(matrix: np.ndarray, grades: np.ndarray) -> np.ndarray:
 
 def dice(mask: np.ndarray, reference: np.ndarray) -> float:
     """Of two boolean masks, at least one of which is not empty."""
-    return float(
-        2 * np.count_nonzero(mask & reference) / (np.count_nonzero(mask) + np.count_nonzero(reference))
-    )
+    return float(2 * np.count_nonzero(mask & reference) / (np.count_nonzero(mask) + np.count_nonzero(reference)))

@@ -33,18 +33,14 @@ def score(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) 
         "positive": task.positive,
         "images": len(cases),
         "failed": sum(bool(prediction.error) for prediction in predictions),
-        "patients": len({case.patient.casefold() for case in cases if case.patient})
-        if patient_level
-        else None,
+        "patients": len({case.patient.casefold() for case in cases if case.patient}) if patient_level else None,
         "grouped_by": "patient" if patient_level else "image",
     }
     if scored := diagnosed(cases, predictions):
         result["per_image"] = diagnosis_figures(per_image(scored, task), task)
         if patient_level:
             result["per_patient"] = diagnosis_figures(per_patient(scored, task), task)
-    if outlined := [
-        (c, p) for c, p in zip(cases, predictions, strict=True) if c.has_mask and p.mask_area is not None
-    ]:
+    if outlined := [(c, p) for c, p in zip(cases, predictions, strict=True) if c.has_mask and p.mask_area is not None]:
         result["outlines"] = {"figures": _outline_figures(outlined)}
     return result
 

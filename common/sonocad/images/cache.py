@@ -24,9 +24,7 @@ def cached_by_file(*, entries: int) -> Callable[[Callable[..., T]], Callable[...
 
         def call(path: Path, *arguments: Any) -> T:
             stats = [file.stat() for file in (visible_entries(path) if path.is_dir() else [path])]
-            if any(
-                abs(time.time_ns() - t) < _SETTLED_NS for s in stats for t in (s.st_mtime_ns, s.st_ctime_ns)
-            ):
+            if any(abs(time.time_ns() - t) < _SETTLED_NS for s in stats for t in (s.st_mtime_ns, s.st_ctime_ns)):
                 return function(path, *arguments)
             stamp = path.resolve(), *((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
             return remembered(stamp, path, *arguments)

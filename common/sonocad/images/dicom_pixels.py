@@ -28,15 +28,11 @@ def read_pixels(path: Path, tags: Dataset) -> np.ndarray:
 def _rescale(values: np.ndarray, tags: Dataset) -> np.ndarray:
     scales = [frame_tags(tags, frame, "PixelValueTransformationSequence") for frame in range(len(values))]
     if not any(
-        scale.get("RescaleSlope") not in (None, 1)
-        or scale.get("RescaleIntercept")
-        or "ModalityLUTSequence" in scale
+        scale.get("RescaleSlope") not in (None, 1) or scale.get("RescaleIntercept") or "ModalityLUTSequence" in scale
         for scale in scales
     ):
         return values
-    return np.stack(
-        [apply_modality_lut(*pair).astype(np.float32) for pair in zip(values, scales, strict=True)]
-    )
+    return np.stack([apply_modality_lut(*pair).astype(np.float32) for pair in zip(values, scales, strict=True)])
 
 
 def _palette(tags: Dataset) -> np.ndarray:

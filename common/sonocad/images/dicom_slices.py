@@ -17,9 +17,7 @@ _REMEDY = "export one whole stack, or name a single slice's file"
 def stack_slices(datasets: list["Dataset"]) -> tuple[np.ndarray, np.ndarray]:
     """The order of all the datasets' frames along their normal, and the affine of that stack."""
     slices = [(dataset, frame) for dataset in datasets for frame in range(frame_count(dataset))]
-    axes = np.array(
-        [frame_tags(*s, "PlaneOrientationSequence").ImageOrientationPatient for s in slices], float
-    )
+    axes = np.array([frame_tags(*s, "PlaneOrientationSequence").ImageOrientationPatient for s in slices], float)
     if len({(d.Rows, d.Columns) for d in datasets}) > 1 or not np.allclose(axes, axes[0], atol=0.01):
         raise Unusable(f"has slices of different sizes or directions; {_REMEDY}")
     across, down = axes[0, :3], axes[0, 3:]

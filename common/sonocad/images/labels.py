@@ -89,9 +89,7 @@ def _flat_colours(pixels: np.ndarray, *, width: int) -> np.ndarray:
 
 def _nearest(pixels: np.ndarray, labels: np.ndarray, chosen: int) -> np.ndarray:
     """The pixels that are closer to the chosen label than to black or to any other."""
-    distances = [
-        np.square(pixels - colour).sum(axis=-1) for colour in (*labels.astype(np.float32), np.float32(0))
-    ]
+    distances = [np.square(pixels - colour).sum(axis=-1) for colour in (*labels.astype(np.float32), np.float32(0))]
     nearest = np.argmin(distances, axis=0) == chosen
     if len(labels) == 1:
         return nearest

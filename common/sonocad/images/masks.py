@@ -70,7 +70,5 @@ def _match(mask: np.ndarray, affine: np.ndarray | None, path: Path) -> np.ndarra
     if affine is not None and image.affine is not None:
         mask = align(mask, affine, image.affine)
     if len(mask) != image.header.frames:
-        raise Unusable(
-            f"has {len(mask)} slices but its image has {image.header.frames}; export it on the image's grid"
-        )
+        raise Unusable(f"has {len(mask)} slices but its image has {image.header.frames}; export it on the image's grid")
     return mask

@@ -42,9 +42,7 @@ def region_spacing(regions: list["Dataset"]) -> tuple[float, ...] | None:
 
 
 def tissue_box(regions: list["Dataset"], shape: tuple[int, int]) -> tuple[int, int, int, int] | None:
-    boxes = [
-        [region.get(c) for c in _CORNERS] for region in regions if region.get("RegionDataType") == _TISSUE
-    ]
+    boxes = [[region.get(c) for c in _CORNERS] for region in regions if region.get("RegionDataType") == _TISSUE]
     if not boxes:
         return None
     x0, y0 = np.min(boxes, axis=0)[:2].tolist()

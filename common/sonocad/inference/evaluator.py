@@ -37,9 +37,7 @@ class CaseEvaluator(Evaluator):
         try:
             item = self.dataset[batchdata]
             with self.mode(self.network):
-                outputs = self.inferer(
-                    torch.as_tensor(item["image"])[None].to(self.state.device), self.network
-                )
+                outputs = self.inferer(torch.as_tensor(item["image"])[None].to(self.state.device), self.network)
             return self.postprocess({**item, **{name: batch[0].cpu() for name, batch in outputs.items()}})
         except (RuntimeError, ImageError) as error:
             if not isinstance(cause := root_cause(error), ImageError):

@@ -50,9 +50,7 @@ def predict_cases(
     def collect(engine: Engine) -> None:
         index, output = usable[engine.state.iteration - 1], evaluator.state.output
         predictions[index] = _prediction(output, task, float(model.decision.threshold))
-        sink(
-            cases[index], predictions[index], np.asarray(output["mask"][0]) > 0 if "mask" in output else None
-        )
+        sink(cases[index], predictions[index], np.asarray(output["mask"][0]) > 0 if "mask" in output else None)
         report(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
 
     if usable:
@@ -75,8 +73,6 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
     if len(output.get("boxes", ())):
         best = output["box_scores"].argmax()
         rows, columns = output["grid"]
-        x0, y0, x1, y1 = (
-            np.clip(output["boxes"][best].tolist(), 0, (columns, rows) * 2).round().astype(int).tolist()
-        )
+        x0, y0, x1, y1 = np.clip(output["boxes"][best].tolist(), 0, (columns, rows) * 2).round().astype(int).tolist()
         prediction.box, prediction.box_score = (x0, y0, x1, y1), float(output["box_scores"][best])
     return prediction

@@ -31,9 +31,7 @@ class Decision(nn.Module):
     def forward(self, logits: torch.Tensor) -> torch.Tensor:
         return (self.scale * logits.float() + self.bias).softmax(-1)
 
-    def fit(
-        self, logits: np.ndarray, labels: np.ndarray, *, positive: int | None, threshold: Threshold
-    ) -> None:
+    def fit(self, logits: np.ndarray, labels: np.ndarray, *, positive: int | None, threshold: Threshold) -> None:
         """Fit to logits of cases that the network has not learnt from.
 
         A "balanced" threshold is the share of positive cases. For calibrated probabilities that maximises

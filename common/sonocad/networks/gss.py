@@ -13,7 +13,7 @@ from sonocad.networks.model import Model, Output, Sizes
 
 LEVELS = 5
 
-SCHEMES = {
+SCHEMES: dict[str, list[tuple[str, ...]]] = {
     "class": [("class",)],
     "segmentation": [("mask",)],
     "joint": [("class", "mask")],
@@ -70,9 +70,7 @@ class GssNet(Model):
         scheme: a key of `SCHEMES`. A task that the data cannot teach is left out of it.
     """
 
-    def __init__(
-        self, *, filters: int = 16, scheme: str = "two_phase_class", sizes: Sizes | None = None
-    ) -> None:
+    def __init__(self, *, filters: int = 16, scheme: str = "two_phase_class", sizes: Sizes | None = None) -> None:
         super().__init__(sizes)
         self.filters = filters
         self.phases = _phases(scheme, self.sizes)
@@ -81,7 +79,7 @@ class GssNet(Model):
         self.classifier = nn.Linear(widths[-1], self.sizes["classes"]) if "class" in self.phases[0] else None
         self.decoder = Decoder(widths) if "mask" in self.phases[0] else None
         self.joint_encoder = Encoder(widths).requires_grad_(False) if len(self.phases) > 1 else None
-        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.to(memory_format=torch.channels_last)
 
     @property
     def outputs(self) -> frozenset[Output]:
@@ -94,9 +92,7 @@ class GssNet(Model):
         current = self.encoder(image)
         outputs = {}
         for task in tasks or self.phases[0]:
-            levels = (
-                current if tasks or self._encoder_of(task) is self.encoder else self._encoder_of(task)(image)
-            )
+            levels = current if tasks or self._encoder_of(task) is self.encoder else self._encoder_of(task)(image)
             if task == "class" and self.classifier is not None:
                 outputs["logits"] = self.classifier(levels[-1].float().mean((2, 3))).float()
             elif self.decoder is not None:
@@ -150,12 +146,10 @@ class GssNet(Model):
 
 def _phases(scheme: str, sizes: Sizes) -> list[tuple[str, ...]]:
     taught = {task for task, size in (("class", sizes["classes"]), ("mask", sizes["masks"])) if size}
-    phases: list[tuple[str, ...]] = list(SCHEMES[scheme])
+    phases = SCHEMES[scheme]
     if set(phases[0]) <= taught:
         return phases
     if usable := tuple(task for task in phases[0] if task in taught):
         return [usable]
     needed = " or ".join({"class": "labels", "mask": "masks"}[task] for task in phases[0])
-    raise Refusal(
-        f"The scheme {scheme!r} needs {needed}, and the data has none. Add them, or set another scheme."
-    )
+    raise Refusal(f"The scheme {scheme!r} needs {needed}, and the data has none. Add them, or set another scheme.")

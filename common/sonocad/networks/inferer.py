@@ -15,9 +15,7 @@ class MirrorInferer(Inferer):
     def __init__(self, *, mirror: bool = True) -> None:
         self.mirror = mirror
 
-    def __call__(
-        self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any
-    ) -> dict[str, torch.Tensor]:
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
         # MONAI's MetaTensor would spread to every output, and hosts take plain tensors only.
         inputs = inputs.as_subclass(torch.Tensor)
         outputs = network(inputs)

@@ -32,9 +32,7 @@ def write_report(
     settings: Mapping[str, Any],
 ) -> None:
     """Write the report into `folder`, which already holds the overlays."""
-    environment = Environment(
-        loader=PackageLoader("sonocad.report", "."), autoescape=True, undefined=StrictUndefined
-    )
+    environment = Environment(loader=PackageLoader("sonocad.report", "."), autoescape=True, undefined=StrictUndefined)
     page = environment.get_template("report.html.jinja").render(
         title=title,
         metrics=metrics,
@@ -70,18 +68,14 @@ def _roc(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) -
     return _data_url(stream, "png")
 
 
-def _galleries(
-    folder: Path, cases: Sequence[Case], predictions: Sequence[Prediction]
-) -> dict[str, list[Any]]:
+def _galleries(folder: Path, cases: Sequence[Case], predictions: Sequence[Prediction]) -> dict[str, list[Any]]:
     ranked = sorted(
         ((p.dice, case) for case, p in zip(cases, predictions, strict=True) if p.dice is not None),
         key=lambda pair: pair[0],
     )
     middle = max(0, (len(ranked) - GALLERY_SIZE) // 2)
     return {
-        name: [
-            (_thumbnail(folder / overlay_path(case)), dice, case.code, case.label) for dice, case in chosen
-        ]
+        name: [(_thumbnail(folder / overlay_path(case)), dice, case.code, case.label) for dice, case in chosen]
         for name, chosen in (
             ("Typical", ranked[middle : middle + GALLERY_SIZE]),
             ("Worst", ranked[:GALLERY_SIZE]),

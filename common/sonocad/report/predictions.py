@@ -13,9 +13,7 @@ from sonocad.report.case_files import mask_path
 from sonocad.report.wording import simulation_note
 
 
-def write_predictions(
-    path: Path, cases: Sequence[Case], predictions: Sequence[Prediction], *, model: Model
-) -> None:
+def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[Prediction], *, model: Model) -> None:
     task = model.task
     classes = task.classes if "probabilities" in model.outputs else ()
     rows = [
@@ -37,9 +35,7 @@ def write_predictions(
         for case, prediction in zip(cases, predictions, strict=True)
     ]
     where_known = {"label", "patient", "fold", "note"}
-    columns = [
-        name for name in rows[0] if name not in where_known or any(row[name] is not None for row in rows)
-    ]
+    columns = [name for name in rows[0] if name not in where_known or any(row[name] is not None for row in rows)]
     # Without a byte-order mark Excel garbles accents, and with one some scripts miss the first column.
     encoding = "utf-8" if repr(rows).isascii() else "utf-8-sig"
     with atomic(path) as partial, partial.open("w", newline="", encoding=encoding) as stream:
@@ -50,7 +46,7 @@ def write_predictions(
 
 def _cell(value: object) -> object:
     if isinstance(value, float):
-        return f"{value:.7g}"
+        return f"{value:.9g}"  # all of a float32, so that the figures can be recomputed exactly
     # A spreadsheet would run such text as a formula.
     if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) and not re.fullmatch(r"[+-]?[\d.]*", value):
         return f"'{value}"

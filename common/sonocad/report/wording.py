@@ -63,12 +63,8 @@ def cautions(metrics: Mapping[str, Any]) -> list[str]:
             "the figures are too good and the intervals too narrow."
         )
     if metrics["failed"]:
-        found.append(
-            f"{metrics['failed']} of {metrics['images']} images could not be used, and are in no figure."
-        )
+        found.append(f"{metrics['failed']} of {metrics['images']} images could not be used, and are in no figure.")
     if unfound := metrics.get("per_image", {}).get("positives_without_outline"):
-        found.append(
-            f"{unfound} positive images were called positive but got no outline. They count as missed."
-        )
+        found.append(f"{unfound} positive images were called positive but got no outline. They count as missed.")
     found += [f"Left out: {count} rows {reason}." for reason, count in metrics.get("left_out", {}).items()]
     return found + list(metrics.get("cautions", ()))

@@ -23,9 +23,7 @@ class JointLoss(nn.Module):
         self.label_smoothing = label_smoothing
         self.dice = DiceLoss(sigmoid=True, batch=True)
 
-    def forward(
-        self, outputs: Mapping[str, torch.Tensor], targets: Mapping[str, torch.Tensor]
-    ) -> torch.Tensor:
+    def forward(self, outputs: Mapping[str, torch.Tensor], targets: Mapping[str, torch.Tensor]) -> torch.Tensor:
         class_weight, dice_weight, pixel_weight = self.weights
         # Tied to the outputs, so that a batch without any annotation can still be stepped through.
         loss = torch.stack([0 * output.sum() for output in outputs.values()]).sum()

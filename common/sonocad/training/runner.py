@@ -138,12 +138,8 @@ def _train(trainer: Trainer, fit: Fit, *, name: str, checkpoint: Path, report: R
     def save() -> None:
         loss = float(np.mean(trainer.losses))
         if not np.isfinite(loss):
-            raise SonocadError(
-                f"The loss in stage {name!r} is no longer finite. Train with a lower learning_rate."
-            )
-        fit.history.append(
-            {"stage": name, "epoch": state.epoch, "loss": loss, **trainer.validation_metrics()}
-        )
+            raise SonocadError(f"The loss in stage {name!r} is no longer finite. Train with a lower learning_rate.")
+        fit.history.append({"stage": name, "epoch": state.epoch, "loss": loss, **trainer.validation_metrics()})
         fit.trainer = trainer.checkpoint()
         fit.save(checkpoint)
 

@@ -12,7 +12,6 @@ from monai.engines import PrepareBatch, SupervisedTrainer
 from monai.handlers import LrScheduleHandler, ValidationHandler
 from monai.inferers import Inferer
 from monai.utils import convert_to_tensor
-from torch.optim.lr_scheduler import LRScheduler
 
 
 class Trainer(SupervisedTrainer):
@@ -22,7 +21,7 @@ class Trainer(SupervisedTrainer):
     state has to be stored. It uses mixed precision on a GPU, and steps `lr_scheduler` after each batch.
     """
 
-    def __init__(self, *, device: str | torch.device, lr_scheduler: LRScheduler, **kwargs: Any) -> None:
+    def __init__(self, *, device: str | torch.device, lr_scheduler: Any, **kwargs: Any) -> None:
         kwargs.setdefault("amp", torch.device(device).type == "cuda")
         super().__init__(device=device, decollate=False, optim_set_to_none=True, **kwargs)
         self.lr_scheduler = lr_scheduler
@@ -30,9 +29,7 @@ class Trainer(SupervisedTrainer):
         self.losses: list[float] = []
         """The loss of each batch in the current epoch."""
         self._validators = [
-            handler.validator
-            for handler in kwargs.get("train_handlers", ())
-            if isinstance(handler, ValidationHandler)
+            handler.validator for handler in kwargs.get("train_handlers", ()) if isinstance(handler, ValidationHandler)
         ]
         self._scaler_state: dict[str, Any] = {}
         LrScheduleHandler(lr_scheduler, print_lr=False, epoch_level=False).attach(self)

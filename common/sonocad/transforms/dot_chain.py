@@ -177,7 +177,9 @@ def _follow(points: np.ndarray, model: np.ndarray, plane: Plane, opacity: np.nda
     known = plane.around(model, core).mean(axis=1)
     level = np.median(known)
     tolerance = 4 + 4 * np.median(np.abs(plane.around(model, core) - level).mean(axis=1))
-    bold = 5 if np.median(local_spacing(model)) < 2 * RADII[core].max() + 4 else 45  # All touch, or few.
+    # Wide dots close together all touch. A caliper's line is as dense, but its dots are single pixels.
+    radius = RADII[core].max()
+    bold = 5 if radius > 1 and np.median(local_spacing(model)) < 2 * radius + 4 else 45
     for _ in range(12):
         count, spacing = len(points), local_spacing(points)
         behind = points[KDTree(points).query(points, 2)[1][:, 1]]

@@ -36,9 +36,7 @@ def find_outlines(image: np.ndarray) -> list[Outline]:
     """The dotted outlines, closed or open, in a (channel, row, column) image from 0 to 255."""
     outlines = []
     for chain in find_chains(image):
-        loops = [
-            loop for loop in find_loops(chain) if not chain.solid or np.ptp(loop, axis=0).max() > _LETTER
-        ]
+        loops = [loop for loop in find_loops(chain) if not chain.solid or np.ptp(loop, axis=0).max() > _LETTER]
         if _is_drawn(chain, loops):
             outlines.append(Outline(chain, loops))
     if any(outline.chain.coloured and outline.loops for outline in outlines):
@@ -61,7 +59,5 @@ def _is_drawn(chain: Chain, loops: list[np.ndarray]) -> bool:
             if chain.wide
             else is_curved(chain.points, dots=max(14, bent))
         )
-        return closed or (
-            long and np.ptp(chain.points, axis=0).min() > _LETTER and in_row(chain.points).mean() > 0.7
-        )
+        return closed or (long and np.ptp(chain.points, axis=0).min() > _LETTER and in_row(chain.points).mean() > 0.7)
     return chain.curved and is_curved(chain.points, dots=5, lines=2)

@@ -41,9 +41,7 @@ def _ink(chain: Chain) -> np.ndarray:
     typical = (chain.opacity > (0.5 if chain.coloured else 0.3)) & (RADII < 4)
     floor = 0.6 * chain.level if chain.coloured else chain.level - 20
     reach = 6 if chain.coloured else 5 if chain.solid else RADII[typical].max(initial=0) + 2
-    return _stamp(chain, typical | (RADII == 0)) | (
-        _stamp(chain, reach >= RADII) & (chain.plane.values >= floor)
-    )
+    return _stamp(chain, typical | (RADII == 0)) | (_stamp(chain, reach >= RADII) & (chain.plane.values >= floor))
 
 
 def _remove_colour_halo(image: np.ndarray, hole: np.ndarray) -> np.ndarray:
@@ -79,9 +77,7 @@ def _fill(image: np.ndarray, hole: np.ndarray) -> None:
     keys = parts * hole.size + tiles
     if tiles.any():  # A tile's rim then runs through the hole, and needs a first guess there.
         known = ndimage.gaussian_filter(~hole * np.float32(1), 2.5)[hole]
-        image[:, hole] = ndimage.gaussian_filter(image * ~hole, (0, 2.5, 2.5))[:, hole] / np.maximum(
-            known, 1e-9
-        )
+        image[:, hole] = ndimage.gaussian_filter(image * ~hole, (0, 2.5, 2.5))[:, hole] / np.maximum(known, 1e-9)
     pad = _SEARCH + 2
     padded = np.pad(image, ((0, 0), (pad, pad), (pad, pad)), mode="reflect")
     within = np.pad(np.ones_like(hole), pad).ravel()

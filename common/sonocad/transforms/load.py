@@ -35,11 +35,7 @@ class LoadScand(Transform):
         )
         if "mask" in item:
             source = item["mask"]
-            mask = (
-                _mask(source, scan, path, frame, item.get("mask_value"))
-                if source
-                else np.zeros((rows, columns))
-            )
+            mask = _mask(source, scan, path, frame, item.get("mask_value")) if source else np.zeros((rows, columns))
             item.update(mask=mask[None].astype(np.float32), has_mask=bool(source))
         return item
 

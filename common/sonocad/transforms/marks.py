@@ -142,9 +142,7 @@ def clusters(mask: np.ndarray, *, rows: int, columns: int) -> list[Window]:
     """Return a window around each group of pixels that touch once widened by so many rows and columns."""
     windows = []
     used = ndimage.maximum_filter1d(mask.any(axis=1), 2 * rows + 1)
-    for (strip,) in ndimage.find_objects(
-        ndimage.label(used)[0]
-    ):  # most rows are empty, and labelling is slow
+    for (strip,) in ndimage.find_objects(ndimage.label(used)[0]):  # most rows are empty, and labelling is slow
         for down, across in ndimage.find_objects(ndimage.label(spread(mask[strip], rows, columns))[0]):
             windows.append((slice(strip.start + down.start, strip.start + down.stop), across))
     return windows

@@ -79,9 +79,7 @@ def _scan_cells(image: np.ndarray) -> tuple[np.ndarray, int]:
     area = _hull(tissue)
     if _is_rectangle(area):
         return _whole_rectangle(area, offset, band), step
-    area = _hull(
-        ndimage.binary_dilation(tissue, iterations=4, mask=lit > _ECHO)
-    )  # the opening blunts corners
+    area = _hull(ndimage.binary_dilation(tissue, iterations=4, mask=lit > _ECHO))  # the opening blunts corners
     return _whole_fan(area, offset, band, graphics & ~ndimage.maximum_filter(lit > _ECHO, 3)), step
 
 

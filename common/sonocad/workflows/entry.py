@@ -49,9 +49,7 @@ def evaluate() -> None:
 
 def _run(job: Callable[[Config], int], name: str, *files: str) -> None:
     workflow = running_workflow()
-    status = exit_status(
-        lambda: job(Config.load(_folder(workflow), name, overrides=_changes(workflow, *files)))
-    )
+    status = exit_status(lambda: job(Config.load(_folder(workflow), name, overrides=_changes(workflow, *files))))
     if status:
         raise SystemExit(status)
 

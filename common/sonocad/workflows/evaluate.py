@@ -27,23 +27,17 @@ def evaluate(config: Config) -> int:
     model = config.build()["network"]
     if not config["dataset_dir"]:
         raise Refusal([*problems, "No cases were named. Give a table or a folder with --dataset_dir."])
-    cohort = read_cohort(
-        Path(config["dataset_dir"]), config.data_options(), usual=recorded_options(config.root)
-    )
+    cohort = read_cohort(Path(config["dataset_dir"]), config.data_options(), usual=recorded_options(config.root))
     with progress() as report:
         inspect_cohort(cohort, read_mask=reference_mask, report=report)
     cases = cohort.cases
     problems += cohort.problems + _match_classes(cohort, model)
     if trained_on := TrainedOn.read(config.root):
-        problems += trained_on.problems(
-            cases, model="The model", distinct_patients=config["distinct_patients"]
-        )
+        problems += trained_on.problems(cases, model="The model", distinct_patients=config["distinct_patients"])
     if problems:
         raise Refusal(problems)
 
-    design = (
-        f"The saved model, with its stored calibration and threshold, was tested on {describe_cases(cases)}."
-    )
+    design = f"The saved model, with its stored calibration and threshold, was tested on {describe_cases(cases)}."
     if config.takes_region:
         design += " It was given a region around each target."
     unchecked = "The model came without its record of training cases, so it may have seen some of these."
@@ -64,9 +58,7 @@ def evaluate(config: Config) -> int:
                 "cautions": [] if trained_on else [unchecked],
             },
         )
-        record = {"data_fingerprint": data_fingerprint(cases)} | base_record(
-            only_simulated=metrics["simulated"]
-        )
+        record = {"data_fingerprint": data_fingerprint(cases)} | base_record(only_simulated=metrics["simulated"])
         write_json(output.staging / output.record, record)
         output.publish()
     output.finish()
@@ -79,7 +71,7 @@ def _match_classes(cohort: Cohort, model: Model) -> list[str]:
     task, classifies = model.task, "probabilities" in model.outputs
     problems = []
     if classifies:
-        unknown = {}
+        unknown: dict[str, str] = {}
         for case in cohort.cases:
             if case.label and (known := task.find(case.label)):
                 case.label = known

@@ -26,9 +26,7 @@ class OutputFolder:
         in_place: the folder is the bundle being trained, whose configs and docs stay as they are.
     """
 
-    def __init__(
-        self, path: Path, kind: Literal["run", "results"], *, overwrite: bool, in_place: bool = False
-    ) -> None:
+    def __init__(self, path: Path, kind: Literal["run", "results"], *, overwrite: bool, in_place: bool = False) -> None:
         self.path = path
         self.kind = kind
         self.overwrite = overwrite
@@ -47,9 +45,7 @@ class OutputFolder:
         if (path / self.record).is_file():
             record = read_json(path / self.record)
             if "sonocad" not in record:
-                return [
-                    f"{path / self.record} was not written by sonocad. Give another folder for the output."
-                ]
+                return [f"{path / self.record} was not written by sonocad. Give another folder for the output."]
             replaceable = record["only_simulated"]
         elif self.in_place or self.work.is_dir():
             replaceable = not (path / WEIGHTS).exists() or (self.staging / WEIGHTS).exists()
@@ -57,9 +53,7 @@ class OutputFolder:
             theirs = [name for name in self._names() if (path / name).exists()]
             if not theirs:
                 return []
-            return [
-                f"{path} already holds {', '.join(theirs)}, which would be replaced. Give another folder."
-            ]
+            return [f"{path} already holds {', '.join(theirs)}, which would be replaced. Give another folder."]
         if replaceable or self.overwrite:
             return []
         what = "a finished model" if self.kind == "run" else "earlier results"
@@ -73,9 +67,7 @@ class OutputFolder:
         try:
             lock.acquire(blocking=False)
         except Timeout:
-            raise Refusal(
-                f"Another process is writing to {self.path}. Wait for it, or give another folder."
-            ) from None
+            raise Refusal(f"Another process is writing to {self.path}. Wait for it, or give another folder.") from None
         try:
             yield
         finally:

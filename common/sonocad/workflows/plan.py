@@ -134,18 +134,14 @@ def _task(config: Config, cohort: Cohort) -> Task:
     task = define_task(cohort.cases, positive=config["positive"])
     if not (task.classes or task.masks or task.boxes or cohort.all_problems):
         others = ", ".join(dict.fromkeys(column for case in cohort.cases for column in case.extra))
-        remedy = (
-            f"Name the column that holds the classes with --label: {others}." if others else "Add either."
-        )
+        remedy = f"Name the column that holds the classes with --label: {others}." if others else "Add either."
         raise Refusal(f"{cohort.source} has no labels and no masks to learn from. {remedy}")
     return task
 
 
 def _splits(config: Config, cohort: Cohort) -> dict[int, Split]:
     folds = assign_folds(cohort.cases, count=config["fold_count"], seed=config["seed"])
-    wanted = (
-        folds if config["folds"] == "all" else folds[:1] if config["folds"] == "first" else config["folds"]
-    )
+    wanted = folds if config["folds"] == "all" else folds[:1] if config["folds"] == "first" else config["folds"]
     if unknown := [fold for fold in wanted if fold not in folds]:
         raise Refusal(f"--folds names {unknown[0]}, but the folds are {', '.join(map(str, folds))}.")
     share, seed = config["validation_share"], config["seed"]

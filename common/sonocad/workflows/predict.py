@@ -52,8 +52,6 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         output.publish()
     output.finish()
     if model.task.simulated:
-        logger.info(
-            "This model was trained on simulated scans. Its predictions say nothing about real patients."
-        )
+        logger.info("This model was trained on simulated scans. Its predictions say nothing about real patients.")
     logger.info("Predictions for %d images: %s", len(cases), path / "predictions.csv")
     return log_failures(predictions)

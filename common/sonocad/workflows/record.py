@@ -29,9 +29,7 @@ _PACKAGES = (
     "pillow",
     "pydicom",
 )
-OF_THE_MACHINE = frozenset(
-    {"dataset_dir", "output_dir", "start_from", "bundle_root", "device", "overwrite", "workers"}
-)
+OF_THE_MACHINE = frozenset({"dataset_dir", "output_dir", "start_from", "bundle_root", "device", "overwrite", "workers"})
 """Settings that say where and how a job runs. They may hold private paths, and may change on a resume."""
 
 
@@ -42,8 +40,7 @@ def versions() -> dict[str, str]:
 def data_fingerprint(cases: Sequence[Case]) -> str:
     """Changes with anything that could change a model, and not with where the files are."""
     rows = [
-        (c.pixel_digest, c.mask_digest, c.label, c.group, c.fold, c.roi, c.box, c.frame, c.spacing_mm)
-        for c in cases
+        (c.pixel_digest, c.mask_digest, c.label, c.group, c.fold, c.roi, c.box, c.frame, c.spacing_mm) for c in cases
     ]
     return hashlib.sha256(json.dumps(rows).encode()).hexdigest()
 
@@ -52,9 +49,7 @@ def user_settings(config: Config) -> dict[str, Any]:
     """The plain values in a config, as opposed to the objects that it defines."""
 
     def plain(key: str, value: Any) -> bool:
-        return key in TEXT_SETTINGS or not any(
-            sign in json.dumps(value) for sign in ('"_target_"', '"$', '"@')
-        )
+        return key in TEXT_SETTINGS or not any(sign in json.dumps(value) for sign in ('"_target_"', '"$', '"@'))
 
     hidden = {*OF_THE_MACHINE, *SET_BY_THE_RUNNER}
     return {key: value for key, value in config.content.items() if key not in hidden and plain(key, value)}

@@ -32,9 +32,7 @@ def write_results(
     metrics = score(cases, predictions, model.task) | dict(facts)
     write_predictions(folder / "predictions.csv", cases, predictions, model=model)
     write_json(folder / "metrics.json", metrics)
-    shown = {
-        key: value for key, value in settings.items() if value not in (None, [], {}) and key != "simulated"
-    }
+    shown = {key: value for key, value in settings.items() if value not in (None, [], {}) and key != "simulated"}
     write_report(folder, cases, predictions, task=model.task, metrics=metrics, title=title, settings=shown)
     return metrics
 
@@ -44,9 +42,7 @@ def describe_cases(cases: Sequence[Case]) -> str:
     text = f"{len(cases)} {'simulated ' if all(case.simulated for case in cases) else ''}images"
     if all(case.patient for case in cases):
         text += f" of {len({(case.patient or '').casefold() for case in cases})} patients"
-    labels = ", ".join(
-        f"{label}: {n}" for label, n in sorted(Counter(c.label for c in cases if c.label).items())
-    )
+    labels = ", ".join(f"{label}: {n}" for label, n in sorted(Counter(c.label for c in cases if c.label).items()))
     return f"{text} ({labels or 'no labels'}; {sum(case.has_mask for case in cases) or 'none'} with a mask)"
 
 
@@ -63,7 +59,5 @@ def log_failures(predictions: Sequence[Prediction]) -> int:
     for error in errors[:MOST_FAILURES_SHOWN]:
         logger.warning("%s", error)
     if errors:
-        logger.warning(
-            "%d of %d inputs failed; see `error` in predictions.csv.", len(errors), len(predictions)
-        )
+        logger.warning("%d of %d inputs failed; see `error` in predictions.csv.", len(errors), len(predictions))
     return len(errors)

@@ -40,11 +40,7 @@ def train(config: Config) -> int:
     in_place = path.resolve() == config.root.resolve() and (path / "configs" / "train.json").is_file()
     output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place)
     problems = [*config.problems, *output.problems()]
-    plan = (
-        make_plan(config, Path(config["dataset_dir"]), problems)
-        if config["dataset_dir"] is not None
-        else None
-    )
+    plan = make_plan(config, Path(config["dataset_dir"]), problems) if config["dataset_dir"] is not None else None
     if problems:
         raise Refusal(problems)
     with output.claim():
@@ -62,9 +58,7 @@ def _resume_or_clear(plan: Plan, output: OutputFolder) -> None:
     identity = json.loads(json.dumps(plan.identity))
     if file.is_file():
         earlier = read_json(file)
-        changed = [
-            key for key in identity | earlier["identity"] if identity.get(key) != earlier["identity"].get(key)
-        ]
+        changed = [key for key in identity | earlier["identity"] if identity.get(key) != earlier["identity"].get(key)]
         if not changed:
             logger.info("Resuming the interrupted run in %s.", output.path)
             # MONAI does not write its cache atomically.
@@ -76,9 +70,7 @@ def _resume_or_clear(plan: Plan, output: OutputFolder) -> None:
                 "Give its own command again to resume it, or add --overwrite to start afresh."
             )
     output.clear_work()
-    write_json(
-        file, {"identity": identity, "only_simulated": all(case.simulated for case in plan.cohort.cases)}
-    )
+    write_json(file, {"identity": identity, "only_simulated": all(case.simulated for case in plan.cohort.cases)})
 
 
 class _Run:
@@ -140,9 +132,7 @@ class _Run:
                 self.config.model_settings(fit.model.sizes) | {"device": self.config["device"]}
             )
             sink = CaseFiles(self.output.staging, fit.model.task, score=True)
-            predictions = predict_cases(
-                inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1)
-            )
+            predictions = predict_cases(inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1))
             if errors := [prediction.error for prediction in predictions if prediction.error]:
                 raise SonocadError(f"{errors[0]} Then give the same command again.")
             results = {"predictions": list(map(asdict, predictions)), "history": fit.history}
@@ -155,9 +145,7 @@ class _Run:
         if scored := diagnosed(cases, predictions):
             logits = np.array([prediction.logits for _, prediction in scored])
             labels = np.array([model.task.classes.index(case.label or "") for case, _ in scored])
-            model.decision.fit(
-                logits, labels, positive=model.task.positive_index, threshold=self.config["threshold"]
-            )
+            model.decision.fit(logits, labels, positive=model.task.positive_index, threshold=self.config["threshold"])
 
     def _write(
         self, model: Model, cases: list[Case], predictions: list[Prediction], results: dict[str, Any]
@@ -186,13 +174,11 @@ class _Run:
             write_json(folder / MODEL_SETTINGS, self.config.model_settings(model.sizes))
         else:
             export_bundle(self.config, model, metrics, folder)
-        kept = self.splits[self.kept]
+        kept, device = self.splits[self.kept], next(model.buffers()).device.type
         inherited = (plan.start and plan.start.trained_on) or TrainedOn()
         inherited.plus([*kept.train, *kept.validation]).write(folder)
         with atomic(folder / WEIGHTS) as partial, partial.open("wb") as stream:
-            torch.save(
-                {name: tensor.cpu().contiguous() for name, tensor in model.state_dict().items()}, stream
-            )
+            torch.save(model.cpu().state_dict(), stream)
         record = {
             "format": FORMAT,
             "bundle": bundle_name(self.config),
@@ -203,12 +189,10 @@ class _Run:
             "settings": settings,
             "data_fingerprint": data_fingerprint(plan.cohort.cases),
             "started_from": plan.start and plan.start.digest,
-            "device": next(model.buffers()).device.type,
+            "device": device,
             "seconds": {name: result["seconds"] for name, result in results.items()},
         }
-        write_json(
-            folder / RECORD, record | base_record(only_simulated=all(c.simulated for c in plan.cohort.cases))
-        )
+        write_json(folder / RECORD, record | base_record(only_simulated=all(c.simulated for c in plan.cohort.cases)))
         return metrics
 
     def _design(self, tested: list[Case]) -> str:
@@ -220,16 +204,12 @@ class _Run:
             design += "Each image was predicted by a model that had not seen its fold. "
             design += "The saved model was then fitted on all images; only new data can test it."
         else:
-            design += (
-                f"The figures cover the {len(tested)} images of fold {', '.join(map(str, plan.splits))}, "
-            )
+            design += f"The figures cover the {len(tested)} images of fold {', '.join(map(str, plan.splits))}, "
             design += f"each predicted by a model that had not seen its fold. The saved model is that of {self.kept}."
         if plan.start:
             simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
             design += f" Training started from an earlier model{simulated}."
-        return design + (
-            " The model was given a region around each target." if self.config.takes_region else ""
-        )
+        return design + (" The model was given a region around each target." if self.config.takes_region else "")
 
     def _cautions(self) -> list[str]:
         if self.plan.start and self.plan.start.trained_on is None:

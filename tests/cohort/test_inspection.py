@@ -1,0 +1,65 @@
+import numpy as np
+import pydicom
+import pytest
+from PIL import Image
+
+from sonocad.cohort import inspect_cohort, read_cohort
+from sonocad.transforms import reference_mask
+from tests.support import write_rows
+
+
+def inspected(folder, rows):
+    cohort = read_cohort(write_rows(folder / "cases.csv", rows))
+    inspect_cohort(cohort, read_mask=reference_mask)
+    return cohort
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for seed, name in enumerate("abcd"):
+        Image.fromarray(np.random.default_rng(seed).integers(0, 99, (20, 30), np.uint8)).save(tmp_path / f"{name}.png")
+    return tmp_path
+
+
+def test_patients_and_resaved_copies_chain_into_groups(folder):
+    Image.open(folder / "b.png").convert("RGB").save(folder / "copy.bmp")
+    pairs = ("a.png", "P1"), ("b.png", "p1"), ("copy.bmp", "p2"), ("c.png", "p2"), ("d.png", "p3")
+    cohort = inspected(folder, [{"image": image, "patient": patient} for image, patient in pairs])
+    assert [case.group for case in cohort.cases] == [0, 0, 0, 0, 1]
+
+
+def test_every_faulty_row_is_reported(folder):
+    (folder / "broken.png").write_text("no picture")
+    Image.new("L", (5, 5)).save(folder / "small.png")
+    rows = [
+        {"image": "gone.png"},
+        {"image": "broken.png"},
+        {"image": "a.png", "mask": "small.png"},
+        {"image": "b.png", "roi": "0 0 31 20"},
+        {"image": "c.png", "mask": "dots"},
+        {"image": "d.png", "patient": ""},
+        {"image": "d.png", "roi": "0 0 30 20"},
+    ]
+    problems = inspected(folder, [{"patient": "p"} | row for row in rows]).all_problems
+    causes = "gone.png", "broken.png", "small.png", "reaches outside", "dotted outline was found in", "`patient` is"
+    for row, (cause, problem) in enumerate(zip(causes, problems, strict=True), 2):
+        assert f"cases.csv, row {row}: " in problem
+        assert cause in problem
+
+
+@pytest.mark.parametrize(("ids", "patients"), [("ABB", list("ABB")), ("AAA", [None] * 3), (["", "", ""], [None] * 3)])
+def test_dicom_names_the_patient_unless_it_is_blank_or_constant(shared_data, tmp_path, ids, patients):
+    for index, patient in enumerate(ids):
+        dataset = pydicom.dcmread(shared_data / "dicom" / "examples_rgb_color.dcm")
+        dataset.PatientID = patient
+        dataset.save_as(tmp_path / f"{index}.dcm")
+    cohort = inspected(tmp_path, [{"image": f"{index}.dcm"} for index in range(3)])
+    assert [case.patient for case in cohort.cases] == patients
+    assert cohort.patient_level == all(patients)
+
+
+def test_a_cine_trains_on_its_middle_frame_and_its_frames_stay_together(tmp_path):
+    frames = [Image.new("L", (6, 4), level) for level in range(5)]
+    frames[0].save(tmp_path / "cine.tif", save_all=True, append_images=frames[1:])
+    cohort = inspected(tmp_path, [{"image": "cine.tif"}, {"image": "cine.tif", "frame": 4}])
+    assert [(case.frame, case.group) for case in cohort.cases] == [(2, 0), (4, 0)]

@@ -1,0 +1,74 @@
+from collections import Counter
+
+import numpy as np
+from PIL import Image
+
+from sonocad.cohort import DataOptions, read_cohort, read_inputs
+from tests.support import write_rows
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.zeros((4, 6), np.uint8)).save(folder / name)
+
+
+def test_every_column_of_a_row(tmp_path):
+    row = {"image": "a.dcm", "mask": "m1.png | m2.png", "fold": "3", "roi": "1 2 30 40", "box": "[5, 6, 7.0, 8]"}
+    write_rows(tmp_path / "cases.csv", [row | {"frame": "2", "site": "Udine", "Gland": "parotid"}, {"image": "b.png"}])
+    full, bare = read_cohort(tmp_path).cases
+    assert full.masks == (tmp_path / "m1.png", tmp_path / "m2.png")
+    assert (full.fold, full.roi, full.box, full.frame) == (3, (1, 2, 30, 40), (5, 6, 7, 8), 2)
+    assert (full.site, full.extra) == ("Udine", {"gland": "parotid"})
+    assert not bare.has_mask
+    assert bare.label is None
+
+
+def test_all_bad_cells_are_listed_with_their_rows(tmp_path):
+    (tmp_path / "cases.csv").write_text("image,fold,roi\n\na.png,one,\n,1,\nc.png,1.5,9 9 1 1\n")
+    problems = read_cohort(tmp_path, DataOptions(label="grade")).all_problems
+    expected = ["no column 'grade'", "row 3: `fold` is 'one'", "row 4: `image` is empty", "row 5: `fold` is '1.5'"]
+    assert all(text in problem for text, problem in zip(expected, problems, strict=True))
+    assert "`roi` is '9 9 1 1'" in problems[-1]
+
+
+def test_classes_get_one_spelling_and_can_be_merged_and_dropped(tmp_path):
+    labels = ["Benign", "benign", "benign ", "cyst", "MALIGNANT", "unsure", "N/A"]
+    write_rows(tmp_path / "cases.csv", [{"image": "a.png", "label": label} for label in labels])
+    cohort = read_cohort(tmp_path, DataOptions(merge={"Cyst": "BENIGN"}, drop=["Unsure"]))
+    assert [case.label for case in cohort.cases] == ["benign"] * 4 + ["MALIGNANT", None]
+    assert cohort.left_out == {"in a dropped class": 1}
+
+
+def test_class_folders_pair_masks_by_name_not_by_order(tmp_path):
+    touch(tmp_path, "a/x (1).png", "a/x (10).PNG", "a/x (10)_mask.png", "a/x (10)_mask_1.png", "b/x (1).jpg")
+    touch(tmp_path, "b/x (1)_mask.png", "b/lost_mask.png")
+    cohort = read_cohort(tmp_path)
+    assert [(case.name, case.label, len(case.masks)) for case in cohort.cases] == [
+        ("a/x (1).png", "a", 0),
+        ("a/x (10).PNG", "a", 2),
+        ("b/x (1).jpg", "b", 1),
+    ]
+    assert "lost_mask.png" in "".join(cohort.problems)
+
+
+def test_busi_reads_the_same_as_folders_and_as_a_table(shared_data):
+    def content(data):
+        return {(case.image, case.label, frozenset(case.masks)) for case in read_cohort(data).cases}
+
+    cases = content(shared_data / "busi")
+    assert cases == content(shared_data / "busi" / "Dataset_BUSI_with_GT")
+    assert Counter(label for _, label, _ in cases) == {"benign": 437, "malignant": 210, "normal": 133}
+    assert sum(len(masks) for *_, masks in cases) == 798
+
+
+def test_inputs_give_every_frame_and_skip_masks_and_earlier_output(tmp_path):
+    touch(tmp_path, "a.png", "a_mask.png", "out/overlays/case-0001.png")
+    frames = [Image.new("L", (6, 4), level) for level in (1, 2, 3)]
+    frames[0].save(tmp_path / "cine.tif", save_all=True, append_images=frames[1:])
+    cases = read_inputs([tmp_path, tmp_path / "gone.png"], ignore=tmp_path / "out")
+    assert [(case.image.name, case.frame, bool(case.fault)) for case in cases] == [
+        ("a.png", None, False),
+        *(("cine.tif", frame, False) for frame in range(3)),
+        ("gone.png", None, True),
+    ]

@@ -1,0 +1,228 @@
+"""What every folder in bundles/ must do. Each runs with its own quick.json and its own simulated cohort."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import jsonschema
+import monai.bundle
+import numpy as np
+import pytest
+import torch
+from monai.bundle import ConfigWorkflow
+from PIL import Image
+from scipy import ndimage
+
+from sonocad.bundle import Config, open_model
+from sonocad.cohort import simulate_cohort
+from sonocad.cohort.inspection import bounding_box
+from tests.support import (
+    ROOT,
+    answers,
+    assert_same_weights,
+    interrupt_after,
+    movable_rows,
+    read_json,
+    read_mask,
+    read_rows,
+    sonocad,
+    weights,
+    write_rows,
+)
+
+SHIPPED = sorted(folder for folder in (ROOT / "bundles").iterdir() if folder.is_dir())
+BUNDLES = [*SHIPPED, Path(__file__).parent / "stand_in"]
+
+
+def each(folders):
+    return [pytest.param(folder, id=folder.name, marks=pytest.mark.xdist_group(folder.name)) for folder in folders]
+
+
+@dataclass
+class Trained:
+    bundle: Path
+    overlays: list[str]
+    rows: list[dict]
+    unseen: Path
+    """The table of other simulated patients."""
+    folder: Path
+
+    @property
+    def run(self):
+        return self.folder / "run"
+
+    def train(self, rows, folder, status=0):
+        table = write_rows(folder / "cases.csv", rows)
+        overlays = [f"--overlay={name}" for name in self.overlays]
+        sonocad("train", self.bundle, table, "-o", folder / "run", "--folds", "0", *overlays, status=status)
+        return folder / "run"
+
+
+@pytest.fixture(scope="module", params=each(BUNDLES))
+def trained(request, tmp_path_factory):
+    bundle, folder = request.param, tmp_path_factory.mktemp(request.param.name)
+    overlays = ["quick"] if (bundle / "configs" / "quick.json").is_file() else []
+    simulated = Config.load(bundle, "train", overlays=overlays)["simulated"]
+    rows = movable_rows(simulate_cohort(folder / "cohort", **simulated))
+    patients = sorted({row["patient"] for row in rows})
+    rows = [row | {"fold": str(patients.index(row["patient"]) % 5)} for row in rows]
+    unseen = simulate_cohort(folder / "unseen", **simulated | {"seed": 1, "patients": 48, "images_per_patient": 1})
+    trained = Trained(bundle, overlays, rows, unseen, folder)
+    with interrupt_after(None) as trained.checkpoints:
+        trained.train(rows, folder)
+    return trained
+
+
+@pytest.mark.parametrize("bundle", each(SHIPPED))
+def test_has_the_files_and_ids_that_the_zoo_expects(bundle):
+    configs = ["train.json", "inference.json", "evaluate.json", "metadata.json", "quick.json", "logging.conf"]
+    for name in ["LICENSE", "docs/README.md", "models", *(f"configs/{name}" for name in configs)]:
+        assert (bundle / name).exists(), name
+    for name, kind in ("train", "train"), ("inference", "infer"):
+        workflow = ConfigWorkflow(str(bundle / "configs" / f"{name}.json"), workflow_type=kind, logging_file=False)
+        assert not [
+            name
+            for name, entry in workflow.properties.items()
+            if entry["required"] and entry["id"] not in workflow.parser
+        ]
+
+
+@pytest.mark.parametrize("bundle", each(SHIPPED))
+def test_training_and_inference_configs_describe_one_model(bundle):
+    shared = Config.load(bundle, "train").model_settings({})
+    del shared["network_def"]["sizes"]
+    inference = read_json(bundle / "configs" / "inference.json")
+    assert {"network_def", "preprocessing", "inferer"} <= shared.keys()
+    assert shared == {key: inference[key] for key in shared}
+
+
+def test_metadata_is_valid_under_the_zoos_schema(trained, shared_data):
+    for folder in trained.bundle, trained.run:
+        metadata = read_json(folder / "configs" / "metadata.json")
+        jsonschema.validate(metadata, read_json(shared_data / "meta_schema_20240725.json"))
+        assert metadata["version"] in metadata["changelog"]
+
+
+def test_a_moved_run_predicts_the_same_by_either_command(trained, tmp_path):
+    moved = tmp_path / "else where" / "moved"
+    table = write_rows(tmp_path / "test.csv", [row for row in trained.rows if row["fold"] == "0"])
+    expected = answers(trained.run)
+    moved.parent.mkdir()
+    shutil.move(trained.run, moved)
+    try:
+        sonocad("predict", moved, table, "-o", tmp_path / "ours")
+        config = str(moved / "configs" / "inference.json")
+        monai.bundle.run(config_file=config, dataset_dir=str(table), output_dir=str(tmp_path / "monai"))
+    finally:
+        shutil.move(moved, trained.run)
+    assert answers(tmp_path / "ours") == answers(tmp_path / "monai") == expected
+
+
+def test_monai_loads_every_saved_tensor(trained):
+    saved = weights(trained.run)
+    assert all(type(tensor) is torch.Tensor for tensor in saved.values())
+    loaded = monai.bundle.load("run", bundle_dir=trained.folder, device="cpu")
+    assert_same_weights(loaded.state_dict(), saved)
+    assert loaded.task.simulated
+
+
+def test_monai_trains_the_same_model_in_the_bundles_own_folder(trained, tmp_path):
+    copy = tmp_path / "copy"
+    shutil.copytree(trained.bundle / "configs", copy / "configs")
+    configs = [str(copy / "configs" / f"{name}.json") for name in ("train", *trained.overlays)]
+    monai.bundle.run(config_file=configs, dataset_dir=str(trained.folder / "cases.csv"))
+    assert answers(copy) == answers(trained.run)
+    assert read_json(configs[0]) == read_json(trained.bundle / "configs" / "train.json")
+    for model in monai.bundle.load("copy", bundle_dir=tmp_path, device="cpu"), open_model(copy):
+        assert_same_weights(model.state_dict(), weights(trained.run))
+
+
+def test_loading_is_strict(trained, tmp_path):
+    shutil.copytree(trained.run, tmp_path / "run")
+    state = weights(trained.run)
+    state.popitem()
+    torch.save(state, tmp_path / "run" / "models" / "model.pt")
+    assert "does not fit" in sonocad("predict", tmp_path / "run", trained.unseen, "-o", tmp_path / "out", status=2)
+
+
+def test_masks_and_boxes_land_on_the_right_pixels(trained, tmp_path):
+    # The scan sits off-centre on a wider screen, so a flip, a transpose or a forgotten crop moves the result.
+    top, left = 30, 70
+    padding = (top, 5), (left, 12)
+    rows, truths = [], []
+    for index, row in enumerate(movable_rows(trained.unseen)):
+        if row["roi"] and len(rows) < 12:
+            Image.fromarray(np.pad(np.asarray(Image.open(row["image"])), padding)).save(tmp_path / f"{index}.png")
+            roi = np.array(row["roi"].split(), int) + (left, top) * 2
+            rows.append({"image": f"{index}.png", "roi": " ".join(map(str, roi))})
+            truths.append(np.pad(read_mask(row["mask"]), padding))
+    sonocad("predict", trained.run, write_rows(tmp_path / "cases.csv", rows), "-o", tmp_path / "out")
+    outputs, results = open_model(trained.run).outputs, read_rows(tmp_path / "out" / "predictions.csv")
+    assert {bool(row["mask"]) for row in results} == {"mask" in outputs}
+    if "mask" in outputs:
+        masks = [read_mask(tmp_path / "out" / row["mask"]) for row in results]
+        assert {mask.shape for mask in masks} == {truths[0].shape}
+        pairs = [(mask, truth) for mask, truth in zip(masks, truths, strict=True) if mask.any()]
+        assert len(pairs) >= 9
+        assert np.mean([2 * (mask & truth).sum() / (mask.sum() + truth.sum()) for mask, truth in pairs]) > 0.65
+        shifts = [np.subtract(*map(ndimage.center_of_mass, pair)) for pair in pairs]
+        assert (np.median(np.abs(shifts), axis=0) < 5).all()
+    if "boxes" in outputs:
+        errors = [
+            np.array(row["box"].split(), int) - bounding_box(truth) for row, truth in zip(results, truths, strict=True)
+        ]
+        assert (np.median(np.abs(errors), axis=0) < 6).all()
+    else:
+        assert not any(row["box"] for row in results)
+
+
+def belief_in_the_truth(trained, run, folder):
+    """The mean probability given to the true class of unseen patients, from 0 for chance to 1 for certainty."""
+    sonocad("evaluate", run, trained.unseen, "-o", folder)
+    rows = read_rows(folder / "predictions.csv")
+    chance = 1 / len({row["label"] for row in rows})
+    return (np.mean([float(row[f"p_{row['label']}"]) for row in rows]) - chance) / (1 - chance)
+
+
+def test_learns_the_simulated_task(trained, tmp_path):
+    assert belief_in_the_truth(trained, trained.run, tmp_path) > 0.4
+    assert read_json(tmp_path / "metrics.json")["per_image"]["figures"]["auc"]["value"] > 0.85
+
+
+def test_does_not_learn_shuffled_labels(trained, tmp_path):
+    # Each true class is dealt evenly over the labels. A plain shuffle leaves some agreement by chance.
+    rng, rows = np.random.default_rng(0), [dict(row) for row in trained.rows]
+    classes = sorted({row["label"] for row in rows})
+    for part in [
+        [row for row in rows if (row["label"], row["fold"] == "0") == (c, t)] for c in classes for t in (0, 1)
+    ]:
+        for row, place in zip(part, rng.permutation(len(part)), strict=True):
+            row["label"] = classes[place % len(classes)]
+    run = trained.train(rows, tmp_path)
+    assert read_json(run / "metrics.json")["per_image"]["figures"]["accuracy"]["low"] <= 1 / len(classes)
+    assert belief_in_the_truth(trained, run, tmp_path / "evaluation") < 0.25
+
+
+def test_a_test_folds_labels_and_masks_change_nothing(trained, tmp_path):
+    rows = [dict(row) for row in trained.rows]
+    for index, row in enumerate(row for row in rows if row["fold"] == "0"):
+        Image.fromarray(read_mask(row["mask"])[::-1, ::-1]).save(tmp_path / f"{index}.png")
+        row.update(label=rows[0]["label"], mask=f"{index}.png" if index % 3 else "")
+    run = trained.train(rows, tmp_path)
+    assert answers(run) == answers(trained.run)
+    assert_same_weights(weights(run), weights(trained.run))
+
+
+def test_a_resumed_run_equals_an_uninterrupted_one(trained, tmp_path):
+    written = []
+    while len(written) < len(trained.checkpoints):
+        left = len(trained.checkpoints) - len(written)
+        with interrupt_after(min(left, 1 + len(trained.checkpoints) // 4)) as checkpoints:
+            run = trained.train(trained.rows, tmp_path, status=130)
+        assert not (run / "models").exists()
+        written += checkpoints
+    trained.train(trained.rows, tmp_path)
+    assert written == trained.checkpoints, "no work is done twice"
+    assert_same_weights(weights(run), weights(trained.run))
+    assert answers(run) == answers(trained.run)
+    assert read_json(run / "metrics.json") == read_json(trained.run / "metrics.json")

@@ -1,0 +1,72 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sonocad.cohort import Case, Task
+from sonocad.evaluation import score, score_outline
+from sonocad.inference import Prediction
+
+BREAST = Task(classes=("benign", "malignant", "normal"), positive="malignant")
+
+
+def scored(task, rows):
+    """Rows of (patient, label, probabilities, predicted area, Dice)."""
+    patients = [row[0] for row in rows]
+    cases = [
+        Case(name="", image=Path(), where="", patient=patient, label=label, group=patients.index(patient))
+        for patient, label, *_ in rows
+    ]
+    for case, row in zip(cases, rows, strict=True):
+        case.dotted, case.mask_box = row[3] is not None, None if row[4] is None else (0, 0, 1, 1)
+    predictions = [
+        Prediction(probabilities=p, threshold=0.5, mask_area=area, dice=dice, baseline_dice=dice and 0.1)
+        for *_, p, area, dice in rows
+    ]
+    return score(cases, predictions, task)
+
+
+def values(block):
+    return {name: figure["value"] for name, figure in block["figures"].items()}
+
+
+def test_the_breast_rules():
+    result = scored(
+        BREAST,
+        [
+            ("a", "malignant", [0.1, 0.8, 0.1], 9, 0.9),
+            ("b", "malignant", [0.01, 0.09, 0.9], 9, 0.5),  # called normal: a miss, but with a high score
+            ("c", "malignant", [0.2, 0.7, 0.1], 0, 0.0),  # nothing outlined: a miss
+            ("d", "benign", [0.6, 0.3, 0.1], 9, 0.6),
+            ("e", "normal", [0.001, 0.099, 0.9], 4, None),  # would outscore the cancers if it counted
+            ("f", "normal", [0.1, 0.1, 0.8], 0, None),
+        ],
+    )
+    figures = values(result["per_image"])
+    assert (figures["auc"], result["per_image"]["figures"]["auc"]["n"]) == (1, 4)
+    assert (figures["sensitivity"], figures["accuracy"]) == pytest.approx((1 / 3, 4 / 6))
+    assert result["per_image"]["figures"]["accuracy"]["baseline"] == 0.5
+    assert result["per_image"]["confusion"] == [[1, 0, 0], [0, 1, 2], [0, 0, 2]]
+    assert values(result["outlines"]) == pytest.approx({"lesion_dice": 0.5, "marked_without_lesion": 0.5})
+
+
+def test_a_patients_images_are_averaged_within_a_label():
+    rows = [("a", "1", 0.9), ("a", "1", 0.3), ("a", "0", 0.2), ("b", "0", 0.4), ("b", "0", 0.8)]
+    result = scored(
+        Task(classes=("0", "1"), positive="1"), [(*row[:2], [1 - row[2], row[2]], None, None) for row in rows]
+    )
+    assert result["per_image"]["confusion"] == [[2, 1], [1, 1]]
+    assert result["per_patient"]["confusion"] == [[1, 1], [0, 1]]
+    assert (values(result["per_patient"])["ppv"], values(result["per_patient"])["npv"]) == (0.5, 1)
+
+
+def test_without_identifiers_nothing_is_called_patient_level():
+    result = scored(BREAST, [(None, "benign", [1, 0, 0], None, None)])
+    assert (result["grouped_by"], result["patients"], "per_patient" in result) == ("image", None, False)
+    assert values(result["per_image"])["auc"] is None
+
+
+def test_the_outline_baseline_is_a_centred_ellipse():
+    everything, prediction = np.ones((300, 500), bool), Prediction()
+    score_outline(prediction, everything, everything)
+    assert (prediction.dice, prediction.baseline_dice) == pytest.approx((1, 2 / (1 + 16 / np.pi)), abs=0.005)
