@@ -40,6 +40,12 @@ def test_classes_get_one_spelling_and_can_be_merged_and_dropped(tmp_path):
     assert cohort.left_out == {"in a dropped class": 1}
 
 
+def test_a_dash_is_a_class_only_beside_a_plus(tmp_path):
+    for labels, expected in (["-", "+"], ["-", "+"]), (["-", "\uff11"], [None, "1"]):
+        write_rows(tmp_path / "cases.csv", [{"image": "a.png", "label": label} for label in labels])
+        assert [case.label for case in read_cohort(tmp_path).cases] == expected
+
+
 def test_class_folders_pair_masks_by_name_not_by_order(tmp_path):
     touch(tmp_path, "a/x (1).png", "a/x (10).PNG", "a/x (10)_mask.png", "a/x (10)_mask_1.png", "b/x (1).jpg")
     touch(tmp_path, "b/x (1)_mask.png", "b/lost_mask.png")

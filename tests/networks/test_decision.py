@@ -4,12 +4,16 @@ import torch
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from sonocad.cohort import Task
 from sonocad.networks.decision import Decision, call
+
+BINARY = Task(classes=("0", "1"), positive="1")
+BREAST = Task(classes=("benign", "malignant", "normal"), positive="malignant")
 
 
 def fitted(margins, labels, threshold="balanced"):
     decision = Decision(2)
-    decision.fit(np.column_stack([np.zeros_like(margins), margins]), labels, positive=1, threshold=threshold)
+    decision.fit(np.column_stack([np.zeros_like(margins), margins]), labels, task=BINARY, threshold=threshold)
     return decision
 
 
@@ -29,7 +33,22 @@ def test_a_few_cases_all_called_right_do_not_make_it_certain():
     assert decision.threshold == 0.25
 
 
-def test_the_threshold_applies_to_the_positive_class_of_two():
-    assert call(np.array([0.7, 0.3]), positive=1, threshold=0.3) == 1
-    assert call(np.array([0.7, 0.3]), positive=0, threshold=0.8) == 1
-    assert call(np.array([0.4, 0.35, 0.25]), positive=1, threshold=0.3) == 0
+@pytest.mark.parametrize(
+    ("task", "probabilities", "called"),
+    [
+        (BINARY, [0.7, 0.3], "1"),
+        (BINARY, [0.71, 0.29], "0"),
+        (BREAST, [0.4, 0.2, 0.4], "malignant"),
+        (BREAST, [0.41, 0.14, 0.45], "benign"),
+        (BREAST, [0.09, 0.4, 0.51], "normal"),
+        (Task(classes=("0", "1", "2")), [0.35, 0.25, 0.4], "2"),
+    ],
+)
+def test_the_call_at_a_threshold_of_three_in_ten(task, probabilities, called):
+    assert task.classes[call(np.array(probabilities), task=task, threshold=0.3)] == called
+
+
+def test_a_balanced_threshold_counts_lesions_only():
+    decision = Decision(3)
+    decision.fit(np.zeros((100, 3)), np.repeat([0, 1, 2], [29, 9, 62]), task=BREAST, threshold="balanced")
+    assert decision.threshold == 0.25

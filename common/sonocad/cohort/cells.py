@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 from sonocad.cohort.case import COLUMNS, DOTS, Box, Case
 
@@ -13,11 +14,11 @@ NOT_FILLED_IN = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 
 def plain(text: str) -> str:
     """A class or identifier without the `.0` that a spreadsheet adds to whole numbers."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(text.split()))
+    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(normalize("NFKC", text).split()))
 
 
 def _number(text: str) -> float:
-    value = float(text.replace(",", "."))
+    value = float(normalize("NFKC", text).replace(",", "."))
     if not math.isfinite(value) or value < 0:
         raise ValueError(text)
     return value
@@ -58,7 +59,12 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
 
 def parse_row(cells: Mapping[str, str], *, folder: Path, where: str) -> Case:
     """The case in a row whose columns have our names. Bad cells become its `fault`."""
-    cells = {column: text for column, text in cells.items() if text.casefold() not in NOT_FILLED_IN}
+    # A dash for a label may be the class beside "+", which only the whole column can tell.
+    cells = {
+        column: text
+        for column, text in cells.items()
+        if text.casefold() not in NOT_FILLED_IN or (column, text) == ("label", "-")
+    }
 
     def path(text: str) -> Path:
         return folder / text.strip().replace("\\", "/")

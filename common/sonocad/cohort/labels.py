@@ -38,6 +38,10 @@ class Task:
         normal = [name for name in self.classes if name.casefold() in _NORMAL and name != self.positive]
         return normal[0] if normal and len(self.classes) > 2 else None
 
+    @property
+    def normal_index(self) -> int | None:
+        return None if self.normal is None else self.classes.index(self.normal)
+
     def find(self, label: str) -> str | None:
         """The class that `label` names, in whatever letter case."""
         return next((name for name in self.classes if name.casefold() == plain(label).casefold()), None)

@@ -145,6 +145,9 @@ def _pair_masks(files: Sequence[Path]) -> tuple[dict[Path, list[Path]], list[Pat
 
 def _relabel(cohort: Cohort, *, merge: Mapping[str, str], drop: Collection[str]) -> None:
     """Give each class one spelling, then drop and merge as asked."""
+    if not any("+" in (case.label or "") for case in cohort.cases):
+        for case in cohort.cases:
+            case.label = None if case.label == "-" else case.label
     spellings = Counter(case.label for case in cohort.cases if case.label)
     spelling: dict[str, str] = {}
     for label, _ in spellings.most_common():

@@ -11,7 +11,7 @@ from sonocad.cohort import Case, Task
 from sonocad.evaluation import metrics
 from sonocad.evaluation.bootstrap import Bootstrap, Figure
 from sonocad.inference import Prediction
-from sonocad.networks.decision import call
+from sonocad.networks.decision import call, positive_score
 
 Scored = Sequence[tuple[Case, Prediction]]
 
@@ -34,7 +34,7 @@ class Calls:
         probabilities = np.array([np.mean([p.probabilities or () for _, p in unit], 0) for unit in units])
         called = np.array(
             [
-                call(mean, positive=task.positive_index, threshold=unit[0][1].threshold or 0.5)
+                call(mean, task=task, threshold=unit[0][1].threshold or 0.5)
                 for mean, unit in zip(probabilities, units, strict=True)
             ]
         )
@@ -49,12 +49,7 @@ class Calls:
 
         Normal scans are left out of both: telling a cancer from no lesion at all would flatter the figure.
         """
-        scores = self.probabilities[:, task.positive_index]
-        if task.normal is None:
-            return scores, np.ones(len(scores), bool)
-        normal = task.classes.index(task.normal)
-        lesion = np.delete(self.probabilities, normal, axis=1).sum(1)
-        return scores / np.maximum(lesion, np.finfo(float).tiny), self.truth != normal
+        return positive_score(self.probabilities, task), self.truth != task.normal_index
 
 
 def per_image(scored: Scored, task: Task) -> Calls:

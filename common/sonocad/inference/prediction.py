@@ -66,7 +66,7 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
             output["probabilities"].tolist(),
         )
         prediction.threshold = threshold
-        index = call(np.asarray(prediction.probabilities), positive=task.positive_index, threshold=threshold)
+        index = call(np.asarray(prediction.probabilities), task=task, threshold=threshold)
         prediction.predicted = task.classes[index]
     if "mask" in output:
         prediction.mask_area = int(output["mask"].count_nonzero())

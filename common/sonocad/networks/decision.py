@@ -8,6 +8,8 @@ from scipy.optimize import minimize
 from scipy.special import log_softmax
 from torch import nn
 
+from sonocad.cohort import Task
+
 Threshold = float | Literal["balanced"]
 
 # Standard deviations of the priors on the log of the scale and on each bias. A validation part may have
@@ -16,7 +18,7 @@ _SCALE_PRIOR, _BIAS_PRIOR = 0.5, 0.35
 
 
 class Decision(nn.Module):
-    """p = softmax(scale * logits + bias). With two classes, the positive one is called from `threshold` up."""
+    """p = softmax(scale * logits + bias). The positive class is called from a score of `threshold` up."""
 
     scale: torch.Tensor
     bias: torch.Tensor
@@ -31,7 +33,7 @@ class Decision(nn.Module):
     def forward(self, logits: torch.Tensor) -> torch.Tensor:
         return (self.scale * logits.float() + self.bias).softmax(-1)
 
-    def fit(self, logits: np.ndarray, labels: np.ndarray, *, positive: int | None, threshold: Threshold) -> None:
+    def fit(self, logits: np.ndarray, labels: np.ndarray, *, task: Task, threshold: Threshold) -> None:
         """Fit to logits of cases that the network has not learnt from.
 
         A "balanced" threshold is the share of positive cases. For calibrated probabilities that maximises
@@ -48,13 +50,24 @@ class Decision(nn.Module):
             weights = minimize(loss, np.zeros(1 + len(self.bias)), method="L-BFGS-B").x
             self.scale.fill_(np.exp(weights[0]))
             self.bias.copy_(torch.from_numpy(weights[1:]))
-        if len(self.bias) == 2:
-            share = ((labels == positive).sum() + 1) / (len(labels) + 2)
+        if task.positive is not None:
+            share = ((labels == task.positive_index).sum() + 1) / ((labels != task.normal_index).sum() + 2)
             self.threshold.fill_(share if threshold == "balanced" else threshold)
 
 
-def call(probabilities: np.ndarray, *, positive: int | None, threshold: float) -> int:
-    """The index of the class to predict."""
-    if len(probabilities) == 2 and positive is not None:
-        return positive if probabilities[positive] >= threshold else 1 - positive
-    return int(probabilities.argmax())
+def positive_score(probabilities: np.ndarray, task: Task) -> np.ndarray:
+    """The positive class's probability or, beside a normal class, its share of the probability of any lesion."""
+    if task.normal_index is None:
+        return probabilities[..., task.positive_index]
+    lesion = np.delete(probabilities, task.normal_index, axis=-1).sum(-1)
+    return probabilities[..., task.positive_index] / np.maximum(lesion, np.finfo(float).tiny)
+
+
+def call(probabilities: np.ndarray, *, task: Task, threshold: float) -> int:
+    """The index of the class to predict. Normal must be likelier than all the lesions together."""
+    if task.normal_index is not None and probabilities[task.normal_index] > 0.5:
+        return task.normal_index
+    if task.positive_index is not None and positive_score(probabilities, task) >= threshold:
+        return task.positive_index
+    others = [index for index in range(len(probabilities)) if index not in (task.normal_index, task.positive_index)]
+    return others[probabilities[others].argmax()]

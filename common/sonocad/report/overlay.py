@@ -23,7 +23,7 @@ def draw_overlay(
 ) -> Image.Image:
     """Draw on a uint8 (channel, row, column) picture. Text goes in a strip below, so pixels keep their places."""
     _, rows, columns = picture.shape
-    width = max(1, round(max(rows, columns) / 350))
+    width = max(1, round(max(rows, columns) / 250))
     pixels = np.broadcast_to(picture, (3, rows, columns)).transpose(1, 2, 0).copy()
     for region, colour in (reference, REFERENCE), (mask, PREDICTED):
         if region is not None:

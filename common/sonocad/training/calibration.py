@@ -30,5 +30,4 @@ class Calibration:
         if len(self.evaluator.dataset):
             with self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, collect):
                 self.evaluator.run()
-        positive = self.network.task.positive_index
-        self.network.decision.fit(np.array(logits), np.array(labels), positive=positive, threshold=self.threshold)
+        self.network.decision.fit(np.array(logits), np.array(labels), task=self.network.task, threshold=self.threshold)

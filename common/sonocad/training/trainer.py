@@ -1,7 +1,6 @@
 """MONAI's supervised trainer, made to resume exactly."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,8 @@ from monai.engines import PrepareBatch, SupervisedTrainer
 from monai.handlers import LrScheduleHandler, ValidationHandler
 from monai.inferers import Inferer
 from monai.utils import convert_to_tensor
+
+from sonocad.networks.precision import has_bfloat16
 
 
 class Trainer(SupervisedTrainer):
@@ -102,11 +103,5 @@ class TaskInferer(Inferer):
         self.tasks = tasks
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Any:
-        with torch.autocast("cpu", torch.bfloat16, enabled=inputs.is_cpu and _has_bfloat16()):
+        with torch.autocast("cpu", torch.bfloat16, enabled=inputs.is_cpu and has_bfloat16()):
             return network(inputs, self.tasks)
-
-
-@cache
-def _has_bfloat16() -> bool:
-    # Without these instructions bfloat16 is emulated, which is slower than float32.
-    return torch.cpu._is_avx512_bf16_supported()

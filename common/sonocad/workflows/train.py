@@ -145,7 +145,7 @@ class _Run:
         if scored := diagnosed(cases, predictions):
             logits = np.array([prediction.logits for _, prediction in scored])
             labels = np.array([model.task.classes.index(case.label or "") for case, _ in scored])
-            model.decision.fit(logits, labels, positive=model.task.positive_index, threshold=self.config["threshold"])
+            model.decision.fit(logits, labels, task=model.task, threshold=self.config["threshold"])
 
     def _write(
         self, model: Model, cases: list[Case], predictions: list[Prediction], results: dict[str, Any]
