@@ -26,6 +26,8 @@ def exit_status(job: Callable[[], int]) -> int:
             errno.ENOTDIR,
         ):
             cause = Refusal(f"{cause}. Mend that, or choose another folder, and give the command again.")
+        if type(cause).__name__ == "OutOfMemoryError":  # by name, to spare `--help` the import of torch
+            cause = Refusal("The GPU has run out of memory. Set a smaller batch_size, or device=cpu.")
         if not isinstance(cause, SonocadError):
             raise
         sys.stderr.write(_message(cause))

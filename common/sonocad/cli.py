@@ -110,7 +110,9 @@ def train(
             "drop": drop,
             "overwrite": overwrite,
         }
-        return workflows.train(_config(bundle, "train", options, ["folds=all", *(settings or ())], overlays))
+        return workflows.train(
+            _config(bundle, "train", options, settings, overlays=overlays or (), presets={"folds": "all"})
+        )
 
     _run(job)
 
@@ -165,16 +167,12 @@ def evaluate(
 
 
 def _config(
-    bundle: str,
-    workflow: str,
-    options: dict[str, Any],
-    settings: Sequence[str] | None,
-    overlays: Sequence[str] | None = None,
+    bundle: str, workflow: str, options: dict[str, Any], settings: Sequence[str] | None, **layers: Any
 ) -> "Config":
     from sonocad.bundle import Config, locate_bundle
 
     given = {key: value for key, value in options.items() if value is not None and value is not False and value != {}}
-    return Config.load(locate_bundle(bundle), workflow, overlays=overlays or (), overrides=_values(settings) | given)
+    return Config.load(locate_bundle(bundle), workflow, overrides=_values(settings) | given, **layers)
 
 
 def _pairs(option: str, items: Sequence[str] | None) -> dict[str, str]:

@@ -5,6 +5,7 @@ from PIL import Image
 
 from sonocad.cohort import inspect_cohort, read_cohort
 from sonocad.transforms import reference_mask
+from sonocad.workflows.trained_on import TrainedOn
 from tests.support import write_rows
 
 
@@ -53,9 +54,11 @@ def test_dicom_names_the_patient_unless_it_is_blank_or_constant(shared_data, tmp
         dataset = pydicom.dcmread(shared_data / "dicom" / "examples_rgb_color.dcm")
         dataset.PatientID = patient
         dataset.save_as(tmp_path / f"{index}.dcm")
-    cohort = inspected(tmp_path, [{"image": f"{index}.dcm"} for index in range(3)])
+    cohort = inspected(tmp_path, [{"image": f"{index}.dcm", "patient": ""} for index in range(3)])
     assert [case.patient for case in cohort.cases] == patients
     assert cohort.patient_level == all(patients)
+    known = TrainedOn(patients=frozenset("a")).problems(cohort.cases, model="", distinct_patients=False)
+    assert bool(known) == ("A" in ids), "a lone identifier still gives a training patient away"
 
 
 def test_a_cine_trains_on_its_middle_frame_and_its_frames_stay_together(tmp_path):

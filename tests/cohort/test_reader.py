@@ -72,7 +72,7 @@ def test_inputs_give_every_frame_and_skip_masks_and_earlier_output(tmp_path):
     touch(tmp_path, "a.png", "a_mask.png", "out/overlays/case-0001.png")
     frames = [Image.new("L", (6, 4), level) for level in (1, 2, 3)]
     frames[0].save(tmp_path / "cine.tif", save_all=True, append_images=frames[1:])
-    cases = read_inputs([tmp_path, tmp_path / "gone.png"], ignore=tmp_path / "out")
+    cases = read_inputs([tmp_path, tmp_path / "gone.png"], ignore=[tmp_path / "out"])
     assert [(case.image.name, case.frame, bool(case.fault)) for case in cases] == [
         ("a.png", None, False),
         *(("cine.tif", frame, False) for frame in range(3)),

@@ -39,6 +39,22 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
     assert read(tmp_path / "cases.csv") == EXPECTED
 
 
+@pytest.mark.parametrize(
+    ("encoding", "name", "label"),
+    [
+        ("cp1252", "glándula", "sí"),
+        ("cp1252", "Drüse", "bösartig"),
+        ("cp1251", "железа", "норма"),
+        ("gb18030", "腮腺", "恶性"),
+    ],
+)
+def test_the_encodings_that_excel_saves(tmp_path, encoding, name, label):
+    rows = "".join(f"{name}_{index}.png,{label}\r\n" for index in range(60))
+    (tmp_path / "cases.csv").write_bytes(f"image,label\r\n{rows}".encode(encoding))
+    case = read_cohort(tmp_path).cases[0]
+    assert (case.name, case.label) == (f"{name}_0.png", label)
+
+
 def test_xlsx_with_the_users_own_columns_on_a_later_sheet(tmp_path):
     book = openpyxl.Workbook()
     book.active.append(["Notes"])

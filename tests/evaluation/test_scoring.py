@@ -46,7 +46,7 @@ def test_the_breast_rules():
     assert (figures["auc"], result["per_image"]["figures"]["auc"]["n"]) == (1, 4)
     assert (figures["sensitivity"], figures["accuracy"]) == pytest.approx((1 / 3, 4 / 6))
     assert result["per_image"]["figures"]["accuracy"]["baseline"] == 0.5
-    assert result["per_image"]["confusion"] == [[1, 0, 0], [0, 1, 2], [0, 0, 2]]
+    assert result["per_image"]["confusion"] == [[1, 0, 0], [0, 2, 1], [0, 0, 2]]
     assert values(result["outlines"]) == pytest.approx({"lesion_dice": 0.5, "marked_without_lesion": 0.5})
 
 

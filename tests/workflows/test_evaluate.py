@@ -49,6 +49,7 @@ def test_a_folds_model_can_be_tested_on_its_own_fold_with_the_runs_options(evalu
 def test_unknown_classes_are_refused_and_broken_rows_are_counted(evaluate, rows, tmp_path):
     rows[0]["label"], rows[1]["label"], rows[2]["image"] = "cyst", "MALIGNANT", "gone.png"
     assert "row 2: the model has no class 'cyst'" in evaluate(rows, status=2)
+    assert "--drop 'cist' is not a class" in evaluate(rows, "--drop=cist", status=2)
     assert "1 of 5 images could not be used" in evaluate(rows, "--drop=cyst", status=1)
     assert read_json(tmp_path / "out" / "metrics.json")["per_image"]["figures"]["accuracy"]["n"] == 4
 

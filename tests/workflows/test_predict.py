@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from sonocad.images import read_header
-from tests.support import ROOT, answers, read_json, read_mask, read_rows, sonocad
+from tests.support import ROOT, answers, read_json, read_mask, read_rows, sonocad, write_rows
 
 
 @pytest.fixture
@@ -59,3 +59,16 @@ def test_a_run_from_a_newer_version_is_refused(tiny_run, scan, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "run")
     (run / "run.json").write_text(f'{{"format": {read_json(run / "run.json")["format"] + 1}}}')
     assert "Upgrade sonocad" in sonocad("predict", run, scan, "-o", tmp_path / "out", status=2)
+
+
+def test_a_trained_models_own_settings_cannot_be_changed(tiny_run, scan, tmp_path):
+    output = sonocad("predict", tiny_run, scan, "-o", tmp_path, "--set=scheme=two_phase_segmentation", status=2)
+    assert "'scheme' belongs to the trained model" in output
+
+
+def test_the_output_may_lie_above_the_scans_and_the_fold_may_say_anything(tiny_run, scan, tmp_path):
+    (tmp_path / "scans").mkdir()
+    shutil.copy(scan, tmp_path / "scans")
+    table = write_rows(tmp_path / "new.csv", [{"image": scan, "fold": "test"}])
+    sonocad("predict", tiny_run, tmp_path / "scans", table, "-o", tmp_path)
+    assert len(answers(tmp_path)) == 2

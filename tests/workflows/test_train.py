@@ -108,6 +108,8 @@ def test_all_problems_are_listed_at_once_and_nothing_is_written(train, rows, tmp
         ("--label=grade", "no column 'grade'"),
         ("--set=optimizer#eps=-1", "cannot be built"),
         ("--set=epochs", "NAME=VALUE"),
+        ("--set=merge=2=3", "must be a mapping"),
+        ("--set=train#trainer#max_epochs=0", "would train nothing"),
         ("--start-from=nowhere", "not a run or a bundle"),
     ],
 )
@@ -146,6 +148,20 @@ def test_a_resume_with_other_data_or_settings_is_refused(train, real_rows):
 def test_the_users_own_files_are_never_replaced(train, rows, tmp_path):
     (tmp_path / "run" / "masks").mkdir(parents=True)
     assert "already holds masks" in train(rows, "--overwrite", status=2)
+
+
+def test_replacing_a_run_spares_the_annotations_kept_in_it(train, rows, tiny_run, tmp_path):
+    run = shutil.copytree(tiny_run, tmp_path / "run")
+    rows[0]["mask"] = shutil.copy(rows[0]["mask"], run / "masks" / "mine.png")
+    corrected = [rows[0] | {"mask": run / "masks" / "case-0001.png"}, *rows[1:]]
+    assert "case-0001.png is an input" in train(corrected, "--overwrite", status=2)
+    train(rows, "--overwrite", "--set=scheme=class")
+    assert [file.name for file in (run / "masks").iterdir()] == ["mine.png"]
+
+
+def test_one_class_with_masks_trains_the_outlines(train, rows, tmp_path):
+    train([row | {"label": "tumour"} for row in rows])
+    assert open_model(tmp_path / "run").outputs == {"mask"}
 
 
 def test_a_second_process_is_refused(train, rows, tmp_path):

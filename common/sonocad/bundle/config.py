@@ -1,5 +1,6 @@
 """A bundle's config with the user's changes, and the objects that it defines."""
 
+import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -63,18 +64,23 @@ class Config:
         *,
         overlays: Sequence[str | Path] = (),
         overrides: Mapping[str, Any] | None = None,
+        presets: Mapping[str, Any] | None = None,
     ) -> Self:
-        """Read the workflow's file, then the overlays (names in `configs/`, or paths), then the overrides."""
+        """Read the workflow's file, then the overlays (names in `configs/`, or paths), then the overrides.
+
+        `presets` are a command's own defaults, for what neither overlays nor overrides change.
+        """
         files = [_config_file(folder, name) for name in (*_LAYERS[workflow], *overlays)]
         overrides = dict(overrides or {})
         defaults = ConfigParser.load_config_files(files[: len(_LAYERS[workflow])])
         try:
             content = ConfigParser.load_config_files(files)
-        except (ValueError, KeyError, IndexError) as error:
+        except (ValueError, KeyError, IndexError, AttributeError, TypeError) as error:
             raise Refusal(f"An overlay among {', '.join(map(str, overlays))} cannot be applied: {error}") from error
         if workflow != "train":
             content |= trained_settings(Path(overrides.get("bundle_root") or folder))
-        parser = ConfigParser(content)
+        content |= {key: value for key, value in (presets or {}).items() if content[key] == defaults[key]}
+        parser, before = ConfigParser(content), deepcopy(content)
         problems = []
         for key, value in overrides.items():
             try:
@@ -82,8 +88,14 @@ class Config:
             except (KeyError, IndexError, ValueError, TypeError):
                 problems.append(unknown_setting(key, defaults))
         config = cls(folder, parser.get())
-        problems += check_settings(config.content, defaults, config.extension.get("settings", {}))
-        return replace(config, problems=tuple(problems))
+        bad = list(check_settings(config.content, defaults, config.extension.get("settings", {})))
+        if workflow != "train":
+            fixed = {"network_def", *re.findall(r"@(\w+)", repr(before["network_def"]))} - {"bundle_root"}
+            changed = sorted(key for key in fixed if config[key] != before[key])
+            bad += [(key, f"{key!r} belongs to the trained model. To change it, train again.") for key in changed]
+        # Bad values give way to the defaults, so that the data can still be checked in the same go.
+        config = config.updated({key: defaults[key] for key, _ in bad if key in defaults})
+        return replace(config, problems=(*problems, *(problem for _, problem in bad)))
 
     def __getitem__(self, key: str) -> Any:
         return self.content[key]

@@ -24,6 +24,7 @@ _SHARED: dict[str, Any] = {
     **dict.fromkeys(("columns", "merge"), _PAIRS),
     **dict.fromkeys(("epochs", "batch_size", "val_interval"), _COUNT),
     **dict.fromkeys(("overwrite", "distinct_patients"), _FLAG),
+    "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},
     "mask_value": {"type": ["integer", "null"], "description": "a whole number"},
     "seed": {"type": "integer", "minimum": 0, "maximum": 2**32 - 1, "description": "a whole number from 0"},
     "workers": {"type": "integer", "minimum": 0, "description": "a whole number from 0"},
@@ -92,24 +93,25 @@ def unknown_setting(key: str, known: Mapping[str, Any]) -> str:
     return f"There is no setting {key!r}. {remedy}"
 
 
-def check_settings(content: Mapping[str, Any], defaults: Mapping[str, Any], schemas: Mapping[str, Any]) -> list[str]:
-    """All that is wrong with `content`, given the bundle's own config and its schemas for single settings."""
+def check_settings(
+    content: Mapping[str, Any], defaults: Mapping[str, Any], schemas: Mapping[str, Any]
+) -> Iterator[tuple[str, str]]:
+    """Each bad key of `content` with its problem, given the bundle's own config and its schemas for settings."""
     definitions = repr({key: value for key, value in content.items() if key not in TEXT_SETTINGS})
     used = set(re.findall(r"[@%](\w+)", definitions))
-    problems = [
-        unknown_setting(key, defaults)
-        for key in content
-        if key not in defaults and key not in used and not _SET_BY_HOSTS.fullmatch(key)
-    ]
-    for key, default in defaults.items():
-        value, schema = content[key], schemas.get(key) or _SHARED.get(key)
-        if key in SET_BY_THE_RUNNER and value != default:
-            problems.append(f"{key!r} is filled in while the bundle runs, and cannot be set.")
+    for key, value in content.items():
+        schema = schemas.get(key) or _SHARED.get(key)
+        if key not in defaults:
+            if key not in used and not _SET_BY_HOSTS.fullmatch(key):
+                yield key, unknown_setting(key, defaults)
+        elif key in SET_BY_THE_RUNNER and value != defaults[key]:
+            yield key, f"{key!r} is filled in while the bundle runs, and cannot be set."
+        elif key == "device" and not _available(value):
+            yield key, f"The device {value!r} is not available here. Leave the setting out, or use 'cpu'."
         elif schema and not Draft202012Validator(schema).is_valid(value):
-            problems.append(f"The setting {key!r} is {value!r}. It must be {schema['description']}.")
-        elif not schema and key not in TEXT_SETTINGS:
-            problems += _unknown_below(key, value, default)
-    return problems + _check_device(content.get("device"))
+            yield key, f"The setting {key!r} is {value!r}. It must be {schema['description']}."
+        elif not schema:
+            yield from ((key, problem) for problem in _unknown_below(key, value, defaults[key]))
 
 
 def _unknown_below(path: str, value: Any, default: Any) -> Iterator[str]:
@@ -141,10 +143,11 @@ def _parameters(item: Mapping[str, Any]) -> dict[str, Any]:
     return known
 
 
-def _check_device(device: Any) -> list[str]:
-    if isinstance(device, str) and not device.startswith(("$", "@")):
-        try:
-            torch.empty(0, device=device)
-        except (RuntimeError, AssertionError, ImportError):
-            return [f"The device {device!r} is not available here. Leave the setting out, or use 'cpu'."]
-    return []
+def _available(device: Any) -> bool:
+    if isinstance(device, dict) or str(device).startswith(("$", "@")):
+        return True
+    try:
+        torch.empty(0, device=device)
+    except (RuntimeError, AssertionError, ImportError, TypeError):
+        return False
+    return True

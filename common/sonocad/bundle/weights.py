@@ -1,13 +1,15 @@
-"""Opening a trained model."""
+"""Saving and opening a trained model."""
 
+import io
 import pickle
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from sonocad.bundle.config import Config
 from sonocad.errors import Refusal
-from sonocad.files import read_json
+from sonocad.files import atomic, read_json
 from sonocad.networks import Model
 
 WEIGHTS = Path("models/model.pt")
@@ -37,6 +39,13 @@ def load_weights(*, network: Model, bundle_root: str | Path, device: str | torch
             f"{root / WEIGHTS} does not fit the network in its config. Use the settings that it was trained with."
         ) from error
     return network.to(device).eval()
+
+
+def save_tensors(path: Path, content: Any) -> None:
+    # Through memory, since torch.save would report a full disk as an error of its own.
+    torch.save(content, stream := io.BytesIO())
+    with atomic(path) as partial:
+        partial.write_bytes(stream.getbuffer())
 
 
 def open_model(folder: Path) -> Model:

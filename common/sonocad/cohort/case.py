@@ -28,6 +28,8 @@ class DataOptions:
     """Classes whose rows are left out."""
     mask_value: int | None = None
     """The label to take from masks that hold several."""
+    reads_folds: bool = True
+    """Only training needs the `fold` column, so elsewhere it may say anything."""
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
@@ -67,6 +69,8 @@ class Case:
     # Known once the files have been opened.
     code: str = ""
     """Stands for the path and the patient in whatever gets passed around."""
+    header_patient: str | None = None
+    """DICOM's PatientID, whether or not it serves as `patient`."""
     pixel_digest: str = ""
     file_digest: str = ""
     mask_digest: str = ""
@@ -102,9 +106,6 @@ class Cohort:
     """Faults of the table as a whole. Those of one row are on its case."""
     left_out: dict[str, int] = field(default_factory=dict)
     """The number of rows left out, by reason."""
-    has_patient_column: bool = False
-    classes_as_written: list[str] = field(default_factory=list)
-    """The classes before any were dropped or merged."""
 
     @property
     def all_problems(self) -> list[str]:

@@ -30,18 +30,17 @@ def number_cases(cases: list[Case]) -> None:
 def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, report: Report = lambda done, text: None) -> None:
     """Fill in each case's fault or digests, its patient where DICOM names one, and its group."""
     number_cases(cohort.cases)
-    dicom_patients = {}
     for index, case in enumerate(cohort.cases):
         report(index / len(cohort.cases), "checking the data")
-        dicom_patients[index] = _inspect_case(case, read_mask)
-    # An anonymiser often gives every file the same identifier, which then says nothing.
-    if len(set(dicom_patients.values()) - {None}) > 1 and not cohort.has_patient_column:
-        for index, case in enumerate(cohort.cases):
-            case.patient = dicom_patients[index]
-    if cohort.has_patient_column and any(case.patient for case in cohort.cases):
+        _inspect_case(case, read_mask)
+    if any(case.patient for case in cohort.cases):
         for case in cohort.cases:
             if not (case.patient or case.fault):
                 case.fault = "`patient` is empty, so this scan could be split from its patient's others. Fill it in."
+    # An anonymiser often gives every file the same identifier, which then says nothing.
+    elif len({case.header_patient for case in cohort.cases} - {None}) > 1:
+        for case in cohort.cases:
+            case.patient = case.header_patient
     _group(cohort.cases)
 
 
@@ -51,15 +50,13 @@ def region_from_mask(case: Case, read_mask: MaskReader) -> None:
         _inspect_case(case, read_mask)
 
 
-def _inspect_case(case: Case, read_mask: MaskReader) -> str | None:
-    """Open one case's files, and give the patient identifier in its header."""
+def _inspect_case(case: Case, read_mask: MaskReader) -> None:
     if not case.name:
-        return None
+        return
     faults = [case.fault] if case.fault else []
-    patient = None
     try:
         scan = load_image(case.image, case.frame)
-        patient = scan.header.patient_id
+        case.header_patient = scan.header.patient_id
         if scan.header.frames > 1 and case.frame is None:
             case.frame = scan.header.frames // 2
         case.simulated = scan.header.simulated
@@ -78,7 +75,6 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> str | None:
     except ImageError as error:
         faults.append(str(error))
     case.fault = " ".join(faults) or None
-    return patient
 
 
 def _digest(array: np.ndarray) -> str:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def read_cohort(data: Path, options: DataOptions = _DEFAULTS, *, usual: DataOpti
         raise Refusal(f"{cohort.source} holds no scans. See the manual's page on data for the three layouts.")
     for case in cohort.cases:
         case.mask_value = usual.mask_value if options.mask_value is None else options.mask_value
-    _relabel(cohort, merge=options.merge or usual.merge, drop=options.drop or usual.drop)
+    _relabel(cohort, options, usual)
     return cohort
 
 
@@ -42,21 +42,21 @@ def read_inputs(
     options: DataOptions = _DEFAULTS,
     *,
     usual: DataOptions = _DEFAULTS,
-    ignore: Path | None = None,
+    ignore: Sequence[Path] = (),
 ) -> list[Case]:
-    """One case for each image or frame in the given images, folders and tables, outside the folder `ignore`."""
+    """One case for each image or frame in the given images, folders and tables, outside the folders to `ignore`."""
     cases: list[Case] = []
     problems: list[str] = []
     for path in inputs:
         if (path / TABLE_NAME).is_file() or (path.is_file() and path.suffix.lower() in TABLE_SUFFIXES):
-            cohort = read_cohort(path, options, usual=usual)
+            cohort = read_cohort(path, replace(options, reads_folds=False), usual=usual)
             cases += cohort.cases
             problems += cohort.problems
         elif path.is_dir():
             images = [
                 image
                 for image in _pair_masks(find_images(path))[0]
-                if not (ignore and image.resolve().is_relative_to(ignore.resolve()))
+                if not any(image.resolve().is_relative_to(folder.resolve()) for folder in ignore)
             ]
             cases += [Case(name=str(image), image=image, where=str(image)) for image in images]
             problems += [] if images else [f"{path} holds no scans. Give an image, a table or another folder."]
@@ -95,16 +95,16 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         for ours, theirs in named.items()
         if column_key(theirs) not in present
     ]
+    unused = {} if options.reads_folds else {"fold": ""}
     cases = [
         parse_row(
-            cells | {ours: cells.get(column_key(theirs), "") for ours, theirs in named.items()},
+            cells | {ours: cells.get(column_key(theirs), "") for ours, theirs in named.items()} | unused,
             folder=path.parent,
             where=f"{path}, row {number}",
         )
         for number, cells in table.rows.items()
     ]
-    has_patients = column_key(named.get("patient", "patient")) in present
-    return Cohort(source=path, cases=cases, problems=problems, has_patient_column=has_patients)
+    return Cohort(source=path, cases=cases, problems=problems)
 
 
 def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
@@ -143,7 +143,7 @@ def _pair_masks(files: Sequence[Path]) -> tuple[dict[Path, list[Path]], list[Pat
     return paired, [mask for own in masks.values() for mask in own if mask not in used]
 
 
-def _relabel(cohort: Cohort, *, merge: Mapping[str, str], drop: Collection[str]) -> None:
+def _relabel(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
     """Give each class one spelling, then drop and merge as asked."""
     if not any("+" in (case.label or "") for case in cohort.cases):
         for case in cohort.cases:
@@ -152,8 +152,8 @@ def _relabel(cohort: Cohort, *, merge: Mapping[str, str], drop: Collection[str])
     spelling: dict[str, str] = {}
     for label, _ in spellings.most_common():
         spelling.setdefault(label.casefold(), label)
-    drop = {plain(label).casefold() for label in drop}
-    merge = {plain(old).casefold(): plain(new) for old, new in merge.items()}
+    drop = {plain(label).casefold() for label in given.drop or usual.drop}
+    merge = {plain(old).casefold(): plain(new) for old, new in (given.merge or usual.merge).items()}
     kept = [case for case in cohort.cases if (case.label or "").casefold() not in drop]
     if len(kept) < len(cohort.cases):
         cohort.left_out["in a dropped class"] = len(cohort.cases) - len(kept)
@@ -162,4 +162,9 @@ def _relabel(cohort: Cohort, *, merge: Mapping[str, str], drop: Collection[str])
             label = merge.get(case.label.casefold(), case.label)
             case.label = spelling.get(label.casefold(), label)
     cohort.cases = kept
-    cohort.classes_as_written = sorted(spelling.values())
+    cohort.problems += [
+        f"--{option} {name!r} is not a class. The classes are: {', '.join(sorted(spelling.values())) or 'none'}."
+        for option, names in (("drop", given.drop), ("merge", given.merge))
+        for name in names
+        if plain(name).casefold() not in spelling
+    ]

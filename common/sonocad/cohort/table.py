@@ -16,6 +16,8 @@ from sonocad.errors import Refusal
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
 MAX_TITLE_ROWS = 20
+# A table has too few accents to tell the Latin code pages apart, so the commonest stands for them all.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "cp1251", "gb18030"]
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ def _header_row(grid: list[list[str]], key_columns: Sequence[str]) -> int | None
 
 
 def _grid(path: Path, key_columns: Sequence[str]) -> list[list[str]]:
-    text = str(charset_normalizer.from_bytes(path.read_bytes()).best() or "")
+    text = str(charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS).best() or "")
     # The separator is what stands beside the key column. Guessing from the rows would trip over
     # decimal commas and the bars between mask paths.
     name = "|".join(re.escape(column_key(column)).replace("_", "[ _]+") for column in key_columns)

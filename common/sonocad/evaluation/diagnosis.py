@@ -24,8 +24,8 @@ class Calls:
     called: np.ndarray
     probabilities: np.ndarray
     groups: list[int]
-    unfound: int
-    """Positive cases that were called positive, but count as missed since nothing was outlined."""
+    unfound: np.ndarray
+    """Positive cases that were called so, but got no outline. They are misses in accuracy and sensitivity."""
 
     @classmethod
     def of(cls, units: Sequence[Scored], task: Task) -> "Calls":
@@ -40,9 +40,7 @@ class Calls:
         )
         empty = np.array([all(p.mask_area == 0 and (c.mask_box or not c.has_mask) for c, p in unit) for unit in units])
         unfound = empty.astype(bool) & (truth == task.positive_index) & (called == truth)
-        if unfound.any():
-            called[unfound] = task.classes.index(task.normal) if task.normal else int(task.positive_index == 0)
-        return cls(truth, called, probabilities, [unit[0][0].group for unit in units], int(unfound.sum()))
+        return cls(truth, called, probabilities, [unit[0][0].group for unit in units], unfound)
 
     def scores(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """The positive class's score, and the cases that its AUC covers.
@@ -72,7 +70,7 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
     matrix = metrics.confusion(weights, truth, called, classes)
     trivial = metrics.confusion(weights[:1], truth, commonest, classes)
     figures: dict[str, Figure] = {
-        "accuracy": bootstrap.mean(called == truth, everyone, baseline=commonest == truth),
+        "accuracy": bootstrap.mean((called == truth) & ~calls.unfound, everyone, baseline=commonest == truth),
         "balanced_accuracy": bootstrap.figure(
             metrics.balanced_accuracy(matrix), baseline=metrics.balanced_accuracy(trivial)[0], n=len(truth)
         ),
@@ -85,7 +83,7 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
         scores, among = calls.scores(task)
         figures |= {
             "auc": bootstrap.figure(metrics.auc(weights, scores, sick, among), baseline=0.5, n=int(among.sum())),
-            "sensitivity": bootstrap.mean(flagged, sick, baseline=default),
+            "sensitivity": bootstrap.mean(flagged & ~calls.unfound, sick, baseline=default),
             "specificity": bootstrap.mean(~flagged, ~sick, baseline=~default),
             # A call that ignores the image is right as often as the class occurs.
             "ppv": bootstrap.mean(sick, flagged, baseline=sick, baseline_among=everyone),
@@ -98,5 +96,5 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
         "figures": figures,
         "confusion": matrix[0].astype(int).tolist(),
         "commonest_class": task.classes[commonest[0]],
-        "positives_without_outline": calls.unfound,
+        "positives_without_outline": int(calls.unfound.sum()),
     }

@@ -14,7 +14,7 @@ class CaseEvaluator(Evaluator):
     """Preprocess, infer and postprocess one case at a time, so that a broken file costs that case alone.
 
     After each case, `state.output` is the postprocessed item with the inferer's outputs, or {"error": message}.
-    It computes in full precision, so that a model gives the same answers on a GPU and on a laptop.
+    It uses no mixed precision, which would gain little on one image.
     """
 
     def __init__(

@@ -16,9 +16,9 @@ import torch
 from ignite.engine import Events
 
 from sonocad.bundle import Components, Config
+from sonocad.bundle.weights import save_tensors
 from sonocad.cohort import Case, Split, Task
 from sonocad.errors import Refusal, SonocadError, root_cause
-from sonocad.files import atomic
 from sonocad.networks import Model, Sizes, task_sizes
 from sonocad.progress import Report, part
 from sonocad.training.trainer import Trainer
@@ -37,8 +37,7 @@ class Fit:
 
     def save(self, path: Path) -> None:
         state = vars(self) | {"model": self.model.state_dict(), "sizes": self.model.sizes}
-        with atomic(path) as partial, partial.open("wb") as stream:
-            torch.save(state, stream)
+        save_tensors(path, state)
 
     @classmethod
     def load(cls, config: Config, path: Path) -> "Fit":
@@ -84,10 +83,12 @@ def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | N
     try:
         model = _new_model(config, task, earlier)
         for stage in config.build(network=model)["stages"]:
-            _stage_components(config, model, split, stage, None)[stage["job"]]
+            job = _stage_components(config, model, split, stage, None)[stage["job"]]
+            if isinstance(job, Trainer) and job.state.max_epochs < 1:
+                raise Refusal(f"The stage {stage['name']!r} would train nothing. Set max_epochs to 1 or more.")
     except SonocadError:
         raise
-    except (RuntimeError, ValueError, KeyError) as error:
+    except (RuntimeError, ValueError, KeyError, TypeError) as error:
         raise Refusal(f"The config cannot be built with these settings: {root_cause(error)}") from error
 
 

@@ -71,6 +71,7 @@ class Trainer(SupervisedTrainer):
     def _start_epoch(self) -> None:
         seed = int(np.random.SeedSequence([self.seed, self.state.epoch]).generate_state(1)[0]) // 2
         torch.manual_seed(seed)
+        torch.backends.cudnn.deterministic = True
         set_rnd(getattr(self.data_loader, "dataset", None), seed)
         self.losses = []
 

@@ -1,5 +1,6 @@
 """External validation: scoring a finished model on cases that it has never seen."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from sonocad.bundle import Config
@@ -27,11 +28,12 @@ def evaluate(config: Config) -> int:
     model = config.build()["network"]
     if not config["dataset_dir"]:
         raise Refusal([*problems, "No cases were named. Give a table or a folder with --dataset_dir."])
-    cohort = read_cohort(Path(config["dataset_dir"]), config.data_options(), usual=recorded_options(config.root))
+    options = replace(config.data_options(), reads_folds=False)
+    cohort = read_cohort(Path(config["dataset_dir"]), options, usual=recorded_options(config.root))
     with progress() as report:
         inspect_cohort(cohort, read_mask=reference_mask, report=report)
     cases = cohort.cases
-    problems += cohort.problems + _match_classes(cohort, model)
+    problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases)
     if trained_on := TrainedOn.read(config.root):
         problems += trained_on.problems(cases, model="The model", distinct_patients=config["distinct_patients"])
     if problems:
@@ -63,7 +65,7 @@ def evaluate(config: Config) -> int:
         output.publish()
     output.finish()
     log_results(metrics, path)
-    return log_failures(predictions)
+    return log_failures(cases, predictions)
 
 
 def _match_classes(cohort: Cohort, model: Model) -> list[str]:

@@ -1,8 +1,8 @@
 """The folder that a job writes to. Results are gathered aside, and take their places only when all is done."""
 
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -10,13 +10,16 @@ from filelock import FileLock, Timeout
 
 from sonocad.bundle.locate import UNFINISHED
 from sonocad.bundle.weights import RECORD, WEIGHTS
+from sonocad.cohort import Case
 from sonocad.errors import Refusal
 from sonocad.files import atomic, read_json
 
 RESULTS_RECORD = Path("results.json")
 """To predictions and evaluations what `RECORD` is to a run."""
 
-_RESULTS = ("masks", "overlays", "predictions.csv", "metrics.json", "report.html")
+_CASE_FOLDERS = ("masks", "overlays")
+_CASE_FILES = "case-[0-9]*.png"
+_RESULTS = ("predictions.csv", "metrics.json", "report.html")
 
 
 class OutputFolder:
@@ -44,7 +47,7 @@ class OutputFolder:
             return [f"{path} holds a training run. Give another folder for the output."]
         if (path / self.record).is_file():
             record = read_json(path / self.record)
-            if "sonocad" not in record:
+            if not isinstance(record, dict) or "sonocad" not in record:
                 return [f"{path / self.record} was not written by sonocad. Give another folder for the output."]
             replaceable = record["only_simulated"]
         elif self.in_place or self.work.is_dir():
@@ -58,6 +61,20 @@ class OutputFolder:
             return []
         what = "a finished model" if self.kind == "run" else "earlier results"
         return [f"{path} holds {what}. Give another folder, or add --overwrite to replace what is there."]
+
+    @property
+    def own_folders(self) -> list[Path]:
+        """Where this job's own pictures lie, which are no scans to predict."""
+        return [self.work, *(self.path / name for name in _CASE_FOLDERS)]
+
+    def threats_to(self, cases: Sequence[Case]) -> list[str]:
+        """Problems if the job would replace its own input, such as earlier masks that the user has corrected."""
+        replaced = {file.resolve() for file in self._case_files()}
+        inputs = (file for case in cases for file in (case.image, *case.masks) if replaced)
+        lost = next((file for file in inputs if file.resolve() in replaced), None)
+        return (
+            [f"{lost} is an input, and writing to {self.path} would replace it. Give another folder."] if lost else []
+        )
 
     @contextmanager
     def claim(self) -> Iterator[None]:
@@ -75,14 +92,19 @@ class OutputFolder:
 
     def clear_work(self) -> None:
         for entry in self.work.iterdir():
-            if entry.name != "lock":
-                _remove(entry)
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            elif entry.name != "lock":
+                entry.unlink()
 
     def publish(self) -> None:
         """Put the staged files in place. The record comes last: until it is there, the job counts as unfinished."""
         staged = [file.relative_to(self.staging) for file in self.staging.rglob("*") if file.is_file()]
-        for name in _RESULTS:
-            _remove(self.path / name)
+        for file in *self._case_files(), *(self.path / name for name in _RESULTS):
+            file.unlink(missing_ok=True)
+        for name in _CASE_FOLDERS:
+            with suppress(OSError):  # It stays if the user has put files of their own there.
+                (self.path / name).rmdir()
         for file in sorted(staged, key=lambda file: (file == self.record, file == WEIGHTS)):
             # Copied, not moved: a run that is stopped here must find its folds' files again.
             with atomic(self.path / file) as partial:
@@ -91,14 +113,9 @@ class OutputFolder:
     def finish(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
 
+    def _case_files(self) -> list[Path]:
+        return [file for name in _CASE_FOLDERS for file in (self.path / name).glob(_CASE_FILES)]
+
     def _names(self) -> tuple[str, ...]:
-        if self.kind == "results":
-            return _RESULTS
-        return (*_RESULTS, "configs", "docs", "models", "LICENSE", "simulated", "trained_on.json")
-
-
-def _remove(path: Path) -> None:
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path)
-    else:
-        path.unlink(missing_ok=True)
+        of_a_run = ("configs", "docs", "models", "LICENSE", "simulated", "trained_on.json")
+        return (*_CASE_FOLDERS, *_RESULTS, *(of_a_run if self.kind == "run" else ()))

@@ -1,5 +1,6 @@
 """All that is settled and checked before training starts."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -19,6 +20,7 @@ from sonocad.cohort import (
     read_cohort,
     split_fold,
 )
+from sonocad.cohort.inspection import number_cases
 from sonocad.errors import Refusal
 from sonocad.files import file_digest
 from sonocad.networks import Model
@@ -27,6 +29,8 @@ from sonocad.training import check_stages
 from sonocad.transforms import reference_mask
 from sonocad.workflows.record import OF_THE_MACHINE, data_fingerprint
 from sonocad.workflows.trained_on import TrainedOn
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -67,8 +71,6 @@ class Plan:
 def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
     """Check the data against the settings. `problems` found so far are refused together with the new ones."""
     problems = list(problems)
-    # A check that needs a setting waits until the settings are right.
-    settings_valid = not config.problems
     start = task = None
     splits: dict[int, Split] = {}
     with _noting(problems):
@@ -80,7 +82,7 @@ def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
     problems += cohort.all_problems
     with _noting(problems):
         task = _task(config, cohort)
-    if settings_valid and not cohort.problems:
+    if not cohort.problems:
         with _noting(problems):
             splits = _splits(config, cohort)
     if start and start.trained_on:
@@ -105,32 +107,29 @@ def _noting(problems: list[str]) -> Iterator[None]:
 
 
 def _open_start(config: Config) -> Start | None:
-    if not isinstance(config["start_from"], str):
+    if config["start_from"] is None:
         return None
     folder = locate_bundle(config["start_from"])
     return Start(open_model(folder), file_digest(folder / WEIGHTS), TrainedOn.read(folder))
 
 
 def _read(config: Config, data: Path) -> Cohort:
-    options = config.data_options()
-    cohort = read_cohort(data, options)
-    written = Task(classes=tuple(cohort.classes_as_written))
-    cohort.problems += [
-        f"--{option} {name!r} is not a class. The classes are: {', '.join(written.classes) or 'none'}."
-        for option, names in (("drop", options.drop), ("merge", options.merge))
-        for name in names
-        if not written.find(name)
-    ]
+    cohort = read_cohort(data, config.data_options())
     with progress() as report:
         inspect_cohort(cohort, read_mask=reference_mask, report=report)
     annotated = [case for case in cohort.cases if case.fault or case.label or case.has_mask or case.box]
     if annotated and len(annotated) < len(cohort.cases):
         cohort.left_out["with neither a label nor a mask"] = len(cohort.cases) - len(annotated)
         cohort.cases = annotated
+        number_cases(cohort.cases)
     return cohort
 
 
 def _task(config: Config, cohort: Cohort) -> Task:
+    if len({case.label for case in cohort.cases} - {None}) == 1 and any(case.mask_box for case in cohort.cases):
+        logger.info("All scans have the same label, so only their outlines are learnt.")
+        for case in cohort.cases:
+            case.label = None
     task = define_task(cohort.cases, positive=config["positive"])
     if not (task.classes or task.masks or task.boxes or cohort.all_problems):
         others = ", ".join(dict.fromkeys(column for case in cohort.cases for column in case.extra))

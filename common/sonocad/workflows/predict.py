@@ -36,7 +36,9 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         raise Refusal(problems)
     # Rows of a class that training dropped are still scans to predict.
     usual = replace(recorded_options(config.root), drop=())
-    cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=path)
+    cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=output.own_folders)
+    if problems := output.threats_to(cases):
+        raise Refusal(problems)
     number_cases(cases)
     if config.takes_region:
         for case in cases:
@@ -54,4 +56,4 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     if model.task.simulated:
         logger.info("This model was trained on simulated scans. Its predictions say nothing about real patients.")
     logger.info("Predictions for %d images: %s", len(cases), path / "predictions.csv")
-    return log_failures(predictions)
+    return log_failures(cases, predictions)

@@ -54,8 +54,12 @@ def log_results(metrics: Mapping[str, Any], folder: Path) -> None:
     logger.info("Report: %s", folder / "report.html")
 
 
-def log_failures(predictions: Sequence[Prediction]) -> int:
-    errors = [prediction.error for prediction in predictions if prediction.error]
+def log_failures(cases: Sequence[Case], predictions: Sequence[Prediction]) -> int:
+    errors = [
+        error if case.where in error else f"{case.where}: {error}"
+        for case, prediction in zip(cases, predictions, strict=True)
+        if (error := prediction.error)
+    ]
     for error in errors[:MOST_FAILURES_SHOWN]:
         logger.warning("%s", error)
     if errors:

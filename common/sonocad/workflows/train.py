@@ -9,15 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from sonocad.bundle import Config
 from sonocad.bundle.config import MODEL_SETTINGS
-from sonocad.bundle.weights import FORMAT, RECORD, WEIGHTS
+from sonocad.bundle.weights import FORMAT, RECORD, WEIGHTS, save_tensors
 from sonocad.cohort import Case, Split, simulate_cohort
 from sonocad.errors import Refusal, SonocadError
 from sonocad.evaluation.scoring import diagnosed
-from sonocad.files import atomic, read_json, write_json
+from sonocad.files import read_json, write_json
 from sonocad.inference import Prediction, predict_cases
 from sonocad.networks import Model
 from sonocad.progress import Report, part, progress
@@ -41,7 +40,7 @@ def train(config: Config) -> int:
     output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place)
     problems = [*config.problems, *output.problems()]
     plan = make_plan(config, Path(config["dataset_dir"]), problems) if config["dataset_dir"] is not None else None
-    if problems:
+    if problems := problems + (output.threats_to(plan.cohort.cases) if plan else []):
         raise Refusal(problems)
     with output.claim():
         if plan is None:
@@ -177,8 +176,7 @@ class _Run:
         kept, device = self.splits[self.kept], next(model.buffers()).device.type
         inherited = (plan.start and plan.start.trained_on) or TrainedOn()
         inherited.plus([*kept.train, *kept.validation]).write(folder)
-        with atomic(folder / WEIGHTS) as partial, partial.open("wb") as stream:
-            torch.save(model.cpu().state_dict(), stream)
+        save_tensors(folder / WEIGHTS, model.cpu().state_dict())
         record = {
             "format": FORMAT,
             "bundle": bundle_name(self.config),

@@ -38,7 +38,9 @@ class TrainedOn:
         same_image = [case for case in cases if {case.pixel_digest, case.file_digest} & self.digests]
         seen = {id(case) for case in same_image}
         same_patient = [
-            case for case in cases if id(case) not in seen and (case.patient or "").casefold() in self.patients
+            case
+            for case in cases
+            if id(case) not in seen and (case.patient or case.header_patient or "").casefold() in self.patients
         ]
         problems = []
         if same_image:
