@@ -123,3 +123,14 @@ def test_real_burned_in_grade_is_painted_out(shared_data):
     assert (image[line] > 200).sum() > 500
     assert PaintOutMarks()(image)[line].max() < 170
     assert find_marks(image).mean() < 0.03
+
+
+def test_the_dotted_line_between_two_calipers_is_found():
+    def measurement(draw):
+        for x in 120, 300:
+            draw.line((x - 7, 200, x + 7, 200), 255)
+            draw.line((x, 193, x, 207), 255)
+        draw.point([(x, 200) for x in range(120, 300, 6)], 255)
+
+    image, ink = marked(measurement)
+    assert find_marks(image)[ink].mean() > 0.95

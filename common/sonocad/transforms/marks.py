@@ -15,7 +15,7 @@ Window = tuple[slice, slice]
 
 
 def find_marks(image: np.ndarray) -> np.ndarray:
-    """Return a (row, column) mask of burned-in text, calipers and body markers.
+    """Return a (row, column) mask of burned-in text, calipers, measuring lines and body markers.
 
     The beam blurs every echo sideways, so tissue has no thin, upright strokes with two sharp edges, while
     nearly every glyph has one. Such stems, and the crossings of x calipers, give the place and the level
@@ -29,7 +29,7 @@ def find_marks(image: np.ndarray) -> np.ndarray:
     bright, pale = pixels.max(axis=0), pixels.min(axis=0)
     solid = spread(bright - pale > 80, 5, 5, op=np.minimum)  # flow of one hue is thicker than ink
     allowed = ~(flow(pixels, reach=40) | spread(solid, 12, 12)) | (pale > 190)
-    marks = np.zeros(bright.shape, bool)
+    marks, specks = np.zeros((2, *bright.shape), bool)
     for plane in (bright, ~pale):  # the second shows dark ink, and coloured ink on bright tissue
         narrow = strokes(plane, width=4)
         contrast = np.maximum(upright(narrow, run=5), upright(strokes(plane, width=9), run=9))
@@ -47,7 +47,22 @@ def find_marks(image: np.ndarray) -> np.ndarray:
         for window in clusters(found, rows=0, columns=10):
             _add_backing(found, bright, window)
         marks |= found
-    return spread(marks, 2, 2)
+        if plane is bright and found.any():
+            specks = _specks(plane, narrow, found, threshold) & allowed
+    return spread(marks, 2, 2) | specks
+
+
+def _specks(plane: np.ndarray, narrow: np.ndarray, found: np.ndarray, threshold: int) -> np.ndarray:
+    """The dots of measuring lines, and calipers on bright tissue, which only the marks already found give away.
+
+    They are sharp specks that come in company, and either lie between those marks or have exactly their level.
+    """
+    (between,) = ndimage.find_objects(spread(found, 10, 10).view(np.uint8))
+    level = np.abs(plane - np.percentile(plane[found], 75)) <= 3
+    specks = level & (narrow > 15) & (narrow >= _top_hat(plane, 0, 6) // 3 * 2)
+    specks[between] |= narrow[between] > threshold
+    groups, _ = ndimage.label(spread(specks, 6, 6))
+    return spread(specks & (np.bincount(groups[specks], minlength=groups.max() + 1) >= 5)[groups], 1, 1)
 
 
 class PaintOutMarks(Transform):
