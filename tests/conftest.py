@@ -1,11 +1,20 @@
 import os
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def feature_cache(tmp_path_factory):
+    """Keeps tests out of the user's own cache."""
+    folder = tmp_path_factory.mktemp("features")
+    with mock.patch("sonocad.networks.generalist.feature_cache.default_folder", lambda: folder):
+        yield folder
 
 
 @pytest.fixture(scope="session")

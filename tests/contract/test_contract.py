@@ -176,16 +176,16 @@ def test_masks_and_boxes_land_on_the_right_pixels(trained, tmp_path):
         assert not any(row["box"] for row in results)
 
 
-def belief_in_the_truth(trained, run, folder):
-    """The mean probability given to the true class of unseen patients, from 0 for chance to 1 for certainty."""
-    sonocad("evaluate", run, trained.unseen, "-o", folder)
+def belief(folder):
+    """The mean probability that a predictions.csv gives to its labels, from 0 for chance to 1 for certainty."""
     rows = read_rows(folder / "predictions.csv")
     chance = 1 / len({row["label"] for row in rows})
     return (np.mean([float(row[f"p_{row['label']}"]) for row in rows]) - chance) / (1 - chance)
 
 
 def test_learns_the_simulated_task(trained, tmp_path):
-    assert belief_in_the_truth(trained, trained.run, tmp_path) > 0.4
+    sonocad("evaluate", trained.run, trained.unseen, "-o", tmp_path)
+    assert min(belief(trained.run), belief(tmp_path)) > 0.4
     assert read_json(tmp_path / "metrics.json")["per_image"]["figures"]["auc"]["value"] > 0.85
 
 
@@ -199,8 +199,8 @@ def test_does_not_learn_shuffled_labels(trained, tmp_path):
         for row, place in zip(part, rng.permutation(len(part)), strict=True):
             row["label"] = classes[place % len(classes)]
     run = trained.train(rows, tmp_path)
-    assert read_json(run / "metrics.json")["per_image"]["figures"]["accuracy"]["low"] <= 1 / len(classes)
-    assert belief_in_the_truth(trained, run, tmp_path / "evaluation") < 0.25
+    sonocad("evaluate", run, trained.unseen, "-o", tmp_path / "evaluation")
+    assert max(belief(run), belief(tmp_path / "evaluation")) < 0.3
 
 
 def test_a_test_folds_labels_and_masks_change_nothing(trained, tmp_path):

@@ -12,6 +12,7 @@ from monai.bundle import ComponentLocator, ConfigParser
 
 from sonocad.bundle.settings import TEXT_SETTINGS, check_settings, coerce, unknown_setting
 from sonocad.cohort import DataOptions
+from sonocad.cohort.case import Region
 from sonocad.errors import Refusal, SonocadError, root_cause
 from sonocad.files import read_json
 
@@ -119,8 +120,8 @@ class Config:
         return self.metadata.get("sonocad", {})
 
     @property
-    def takes_region(self) -> bool:
-        return self.extension.get("takes_region", False)
+    def region(self) -> Region:
+        return self.extension.get("region", "none")
 
     def data_options(self) -> DataOptions:
         """The settings that say how to read a table."""
@@ -139,7 +140,9 @@ class Config:
         """The config's objects, with some items `given`. Pass a sequence that holds users' text as a tuple."""
         # MONAI would run or rewrite text that starts with $, @ or % or holds a #, so it never sees the user's.
         content = {key: None if key in TEXT_SETTINGS else deepcopy(value) for key, value in self.content.items()}
-        paths = {key: Path(path) for key in ("dataset_dir", "output_dir") if (path := self.content.get(key))}
+        paths = {
+            key: Path(path) for key in ("dataset_dir", "output_dir", "feature_cache") if (path := self.content.get(key))
+        }
         return Components(content | paths | {"bundle_root": self.root} | given)
 
 

@@ -9,10 +9,12 @@ from typing import Any
 import torch
 from jsonschema import Draft202012Validator
 
-TEXT_SETTINGS = frozenset({"dataset_dir", "output_dir", "start_from", "label", "positive", "columns", "merge", "drop"})
+TEXT_SETTINGS = frozenset(
+    {"dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive", "columns", "merge", "drop"}
+)
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
 
-SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "network")
+SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
 _SET_BY_HOSTS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
 
 _TEXT = {"type": ["string", "null"], "description": "text"}
@@ -20,7 +22,7 @@ _PAIRS = {"type": "object", "additionalProperties": {"type": "string"}, "descrip
 _FLAG = {"type": "boolean", "description": "true or false"}
 _COUNT = {"type": "integer", "minimum": 1, "description": "a whole number from 1"}
 _SHARED: dict[str, Any] = {
-    **dict.fromkeys(("dataset_dir", "output_dir", "start_from", "label", "positive"), _TEXT),
+    **dict.fromkeys(("dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive"), _TEXT),
     **dict.fromkeys(("columns", "merge"), _PAIRS),
     **dict.fromkeys(("epochs", "batch_size", "val_interval"), _COUNT),
     **dict.fromkeys(("overwrite", "distinct_patients"), _FLAG),

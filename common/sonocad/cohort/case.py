@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1 in pixels of the image as displayed, end excluded."""
+
+Region = Literal["none", "optional", "required"]
+"""Whether a bundle takes the user's region. An optional one is `roi`; a required one also `box` or the mask."""
 
 COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "box", "frame", "spacing_mm", "site", "date")
 
@@ -83,10 +86,12 @@ class Case:
     def has_mask(self) -> bool:
         return bool(self.masks) or self.dotted
 
-    def inputs(self, *, takes_region: bool = False) -> dict[str, Any]:
+    def inputs(self, *, region: Region = "none") -> dict[str, Any]:
         """What a model may see of a case that it is to predict: no label and no reference mask."""
         inputs = {"image": str(self.image), "frame": self.frame, "spacing_mm": self.spacing_mm}
-        return inputs | ({"roi": self.roi or self.box or self.mask_box} if takes_region else {})
+        if region == "none":
+            return inputs
+        return inputs | {"roi": self.roi if region == "optional" else self.roi or self.box or self.mask_box}
 
     def targets(self, classes: Sequence[str] = ()) -> dict[str, Any]:
         """What a model learns from. A missing label is -1."""
@@ -94,7 +99,9 @@ class Case:
             "label": classes.index(self.label) if self.label in classes else -1,
             "mask": DOTS if self.dotted else [str(path) for path in self.masks],
             "mask_value": self.mask_value,
+            "has_target": self.mask_box is not None,
             "box": self.box or self.mask_box,
+            "group": self.group,
         }
 
 

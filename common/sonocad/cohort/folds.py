@@ -72,17 +72,22 @@ def _most_folds(cases: Sequence[Case]) -> int:
 
 
 def _deal(cases: Sequence[Case], count: int, seed: int) -> list[int]:
+    return deal([case.label or "" for case in cases], [case.group for case in cases], count=count, seed=seed)
+
+
+def deal(strata: Sequence[str], groups: Sequence[int], *, count: int, seed: int) -> list[int]:
+    """A part for each row, with groups whole and strata spread evenly. Few rows may fill fewer than `count`."""
     from sklearn.model_selection import StratifiedGroupKFold
 
-    labels = [case.label or "" for case in cases]
-    folds = np.zeros(len(cases), int)
-    with warnings.catch_warnings():
-        # A rare class is simply absent from some folds.
-        warnings.filterwarnings("ignore", "The least populated class")
-        splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-        for fold, (_, held) in enumerate(splitter.split(folds, labels, [case.group for case in cases])):
-            folds[held] = fold
-    return folds.tolist()
+    parts = np.zeros(len(groups), int)
+    if (count := min(count, len(set(groups)), max(Counter(strata).values()))) > 1:
+        with warnings.catch_warnings():
+            # A rare class is simply absent from some parts.
+            warnings.filterwarnings("ignore", "The least populated class")
+            splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
+            for part, (_, held) in enumerate(splitter.split(parts, strata, groups)):
+                parts[held] = part
+    return parts.tolist()
 
 
 def _check_given(cases: Sequence[Case]) -> None:

@@ -42,6 +42,12 @@ class Task:
     def normal_index(self) -> int | None:
         return None if self.normal is None else self.classes.index(self.normal)
 
+    @property
+    def healthy_index(self) -> int | None:
+        """The class that would reassure a reader, such as normal or grade 0."""
+        healthy = [name for name in self.classes if name.casefold() in _NEGATIVE - {"benign"}]
+        return self.classes.index(healthy[0]) if healthy else None
+
     def find(self, label: str) -> str | None:
         """The class that `label` names, in whatever letter case."""
         return next((name for name in self.classes if name.casefold() == plain(label).casefold()), None)

@@ -33,6 +33,7 @@ def score(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) 
         "positive": task.positive,
         "images": len(cases),
         "failed": sum(bool(prediction.error) for prediction in predictions),
+        "unfamiliar": sum(bool(prediction.unfamiliar) for prediction in predictions),
         "patients": len({case.patient.casefold() for case in cases if case.patient}) if patient_level else None,
         "grouped_by": "patient" if patient_level else "image",
     }

@@ -1,6 +1,7 @@
 """The engine of every inference config."""
 
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from typing import Any
 
 import torch
@@ -8,13 +9,13 @@ from monai.data import Dataset
 from monai.engines import Evaluator
 
 from sonocad.errors import ImageError, root_cause
+from sonocad.parallel import each
 
 
 class CaseEvaluator(Evaluator):
-    """Preprocess, infer and postprocess one case at a time, so that a broken file costs that case alone.
+    """Preprocess, infer and postprocess each case by itself, so that a broken file costs that case alone.
 
     After each case, `state.output` is the postprocessed item with the inferer's outputs, or {"error": message}.
-    It uses no mixed precision, which would gain little on one image.
     """
 
     def __init__(
@@ -33,11 +34,18 @@ class CaseEvaluator(Evaluator):
         self.inferer = inferer
         self.postprocess = postprocessing or dict
 
+    def run(self, global_epoch: int = 1) -> None:
+        with self.mode(self.network), closing(each(self._predict, range(len(self.dataset)))) as self._outputs:
+            super().run(global_epoch)
+
     def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
+        return next(self._outputs)
+
+    @torch.no_grad()
+    def _predict(self, index: int) -> dict[str, Any]:
         try:
-            item = self.dataset[batchdata]
-            with self.mode(self.network):
-                outputs = self.inferer(torch.as_tensor(item["image"])[None].to(self.state.device), self.network)
+            item = self.dataset[index]
+            outputs = self.inferer(torch.as_tensor(item["image"])[None].to(self.state.device), self.network)
             return self.postprocess({**item, **{name: batch[0].cpu() for name, batch in outputs.items()}})
         except (RuntimeError, ImageError) as error:
             if not isinstance(cause := root_cause(error), ImageError):

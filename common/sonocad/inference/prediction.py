@@ -27,13 +27,18 @@ class Prediction:
     box_score: float | None = None
     mask_area: int | None = None
     """Pixels in the predicted mask, or None from a model that gives no masks."""
+    diameter_mm: float | None = None
+    area_mm2: float | None = None
+    """Of the largest lesion, where the spacing is known."""
+    unfamiliar: bool | None = None
+    """Whether the scan is unlike the training scans, from a model that can tell."""
     dice: float | None = None
     """Against the reference mask, where that holds a lesion."""
     baseline_dice: float | None = None
 
 
-Sink = Callable[[Case, Prediction, np.ndarray | None], None]
-"""Takes each case's prediction and its boolean mask. Masks are not kept, so memory does not grow with the cohort."""
+Sink = Callable[[Case, Prediction, Mapping[str, np.ndarray]], None]
+"""Takes each prediction with its `mask` and `heat` map, if any. They are not kept, so memory does not grow."""
 
 
 def predict_cases(
@@ -42,7 +47,7 @@ def predict_cases(
     """Run an inference config on `cases`, in their order."""
     predictions = [Prediction(error=case.fault) for case in cases]
     usable = [index for index, case in enumerate(cases) if not case.fault]
-    datalist = tuple(cases[index].inputs(takes_region=config.takes_region) for index in usable)
+    datalist = tuple(cases[index].inputs(region=config.region) for index in usable)
     evaluator = config.build(network=model, datalist=datalist)["evaluator"]
     task = model.task
 
@@ -50,7 +55,9 @@ def predict_cases(
     def collect(engine: Engine) -> None:
         index, output = usable[engine.state.iteration - 1], evaluator.state.output
         predictions[index] = _prediction(output, task, float(model.decision.threshold))
-        sink(cases[index], predictions[index], np.asarray(output["mask"][0]) > 0 if "mask" in output else None)
+        sink(
+            cases[index], predictions[index], {key: np.asarray(output[key][0]) for key in {"mask", "heat"} & {*output}}
+        )
         report(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
 
     if usable:
@@ -68,6 +75,8 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
         prediction.threshold = threshold
         index = call(np.asarray(prediction.probabilities), task=task, threshold=threshold)
         prediction.predicted = task.classes[index]
+    if "unfamiliar" in output:
+        prediction.unfamiliar = bool(output["unfamiliar"])
     if "mask" in output:
         prediction.mask_area = int(output["mask"].count_nonzero())
     if len(output.get("boxes", ())):

@@ -40,6 +40,8 @@ class Model(nn.Module):
     - for "probabilities": `logits` (1, classes) before calibration, and `probabilities` after it
     - for "mask": `mask` (1, 1, row, column), from 0 to 1
     - for "boxes": `boxes` (1, n, 4) as x0 y0 x1 y1, and `box_scores` (1, n)
+
+    It may add `heat`, a map like `mask` for overlays, and `unfamiliar` (1,), true for a scan unlike its training data.
     """
 
     task_json: torch.Tensor

@@ -1,4 +1,4 @@
-"""Whether this CPU computes in bfloat16."""
+"""bfloat16 on the CPUs that have it."""
 
 from functools import cache
 
@@ -9,3 +9,7 @@ import torch
 def has_bfloat16() -> bool:
     # Without these instructions bfloat16 is emulated, which is slower than float32.
     return torch.cpu._is_avx512_bf16_supported()
+
+
+def cpu_autocast() -> torch.autocast:
+    return torch.autocast("cpu", torch.bfloat16, enabled=has_bfloat16())

@@ -18,13 +18,15 @@ def draw_overlay(
     mask: np.ndarray | None,
     reference: np.ndarray | None,
     box: Box | None,
+    heat: np.ndarray | None = None,
     caption: str,
     note: str | None,
 ) -> Image.Image:
-    """Draw on a uint8 (channel, row, column) picture. Text goes in a strip below, so pixels keep their places."""
+    """Draw on a uint8 (channel, row, column) picture. Text goes below it, and `heat` beside it."""
     _, rows, columns = picture.shape
     width = max(1, round(max(rows, columns) / 250))
     pixels = np.broadcast_to(picture, (3, rows, columns)).transpose(1, 2, 0).copy()
+    beside = [] if heat is None else [_heated(pixels, heat)]
     for region, colour in (reference, REFERENCE), (mask, PREDICTED):
         if region is not None:
             pixels[region & ~ndimage.binary_erosion(region, iterations=width)] = colour
@@ -35,8 +37,8 @@ def draw_overlay(
     ]
     texts = [(text, colour) for text, colour in lines if text]
     size = max(9, columns // 34)
-    overlay = Image.new("RGB", (columns, rows + (size + 4) * len(texts) + 4))
-    overlay.paste(Image.fromarray(pixels))
+    overlay = Image.new("RGB", (columns * (1 + len(beside)), rows + (size + 4) * len(texts) + 4))
+    overlay.paste(Image.fromarray(np.hstack([pixels, *beside])))
     draw = ImageDraw.Draw(overlay)
     if box:
         draw.rectangle(
@@ -45,6 +47,15 @@ def draw_overlay(
     for index, (text, colour) in enumerate(texts):
         draw.text((4, rows + 3 + (size + 4) * index), text, colour, _font(size))
     return overlay
+
+
+def _heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
+    """Dark red through orange to yellow, more opaque as it gets hotter."""
+    levels = np.linspace(0, 1, 256, dtype=np.float32)
+    colours = np.clip(np.outer(levels, (1.5, 1.5, 0)) - np.array([-0.4, 0.6, 0]), 0, 1) * 255
+    index = (255 * heat).astype(np.uint8)
+    tint, opacity = Image.fromarray(colours.astype(np.uint8)[index]), Image.fromarray((0.6 * index).astype(np.uint8))
+    return np.asarray(Image.composite(tint, Image.fromarray(pixels), opacity))
 
 
 @cache

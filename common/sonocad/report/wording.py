@@ -64,6 +64,8 @@ def cautions(metrics: Mapping[str, Any]) -> list[str]:
         )
     if metrics["failed"]:
         found.append(f"{metrics['failed']} of {metrics['images']} images could not be used, and are in no figure.")
+    if metrics["unfamiliar"]:
+        found.append(f"{metrics['unfamiliar']} of {metrics['images']} images are unlike the training scans.")
     if unfound := metrics.get("per_image", {}).get("positives_without_outline"):
         found.append(f"{unfound} true positives got no outline. Accuracy and sensitivity count them as missed.")
     found += [f"Left out: {count} rows {reason}." for reason, count in metrics.get("left_out", {}).items()]

@@ -25,6 +25,16 @@ from sonocad.training.trainer import Trainer
 
 
 @dataclass
+class Workspace:
+    """What a config gets as `@workspace`."""
+
+    report: Report = lambda done, text: None
+    """For a long callable to say how far it is."""
+    memory: dict[str, Any] = field(default_factory=dict)
+    """Shared by the stages of one model. A resume starts it empty, so it holds only what can be worked out again."""
+
+
+@dataclass
 class Fit:
     """One model, and how far its training has come."""
 
@@ -61,16 +71,17 @@ def fit_model(
     fit = Fit.load(config, checkpoint) if checkpoint.is_file() else Fit(_new_model(config, task, earlier))
     stages = config.build(network=fit.model)["stages"]
     costs = np.cumsum([0, *(stage.get("cost", 1) for stage in stages)])
+    workspace = Workspace()
     for index, stage in list(enumerate(stages))[fit.stages_done :]:
         seed = int(np.random.SeedSequence([config["seed"], index]).generate_state(1)[0])
         torch.manual_seed(seed)
         step = part(report, costs[index] / costs[-1], costs[index + 1] / costs[-1], stage["name"])
-        job = _stage_components(config, fit.model, split, stage, cache_dir)[stage["job"]]
+        job = _stage_components(config, fit.model, split, stage, cache_dir, workspace)[stage["job"]]
         if isinstance(job, Trainer):
-            job.seed = seed
+            job.seed, workspace.report = seed, lambda done, text: None
             _train(job, fit, name=stage["name"], checkpoint=checkpoint, report=step)
         else:
-            step(0, "")
+            workspace.report = step
             job()
         fit.stages_done, fit.trainer = index + 1, None
         fit.save(checkpoint)
@@ -83,7 +94,7 @@ def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | N
     try:
         model = _new_model(config, task, earlier)
         for stage in config.build(network=model)["stages"]:
-            job = _stage_components(config, model, split, stage, None)[stage["job"]]
+            job = _stage_components(config, model, split, stage, None, Workspace())[stage["job"]]
             if isinstance(job, Trainer) and job.state.max_epochs < 1:
                 raise Refusal(f"The stage {stage['name']!r} would train nothing. Set max_epochs to 1 or more.")
     except SonocadError:
@@ -107,12 +118,12 @@ def _new_model(config: Config, task: Task, earlier: Model | None) -> Model:
 
 
 def _stage_components(
-    config: Config, model: Model, split: Split, stage: dict[str, Any], cache_dir: Path | None
+    config: Config, model: Model, split: Split, stage: dict[str, Any], cache_dir: Path | None, workspace: Workspace
 ) -> Components:
     classes = model.task.classes
 
     def datalist(cases: Sequence[Case]) -> tuple[dict[str, Any], ...]:
-        return tuple(case.inputs(takes_region=config.takes_region) | case.targets(classes) for case in cases)
+        return tuple(case.inputs(region=config.region) | case.targets(classes) for case in cases)
 
     return config.build(
         network=model,
@@ -120,6 +131,7 @@ def _stage_components(
         train_datalist=datalist(split.train),
         validate_datalist=datalist(split.validation),
         cache_dir=cache_dir,
+        workspace=workspace,
     )
 
 

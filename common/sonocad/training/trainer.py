@@ -12,7 +12,7 @@ from monai.handlers import LrScheduleHandler, ValidationHandler
 from monai.inferers import Inferer
 from monai.utils import convert_to_tensor
 
-from sonocad.networks.precision import has_bfloat16
+from sonocad.networks.precision import cpu_autocast
 
 
 class Trainer(SupervisedTrainer):
@@ -104,5 +104,5 @@ class TaskInferer(Inferer):
         self.tasks = tasks
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Any:
-        with torch.autocast("cpu", torch.bfloat16, enabled=inputs.is_cpu and has_bfloat16()):
+        with cpu_autocast():
             return network(inputs, self.tasks)

@@ -4,6 +4,7 @@ from sonocad.transforms.dot_contour import DotContourToMask, DotContourToMaskd, 
 from sonocad.transforms.intensity import RandEdgeBlend, RandEdgeBlendd, ToGrey, ToGreyd
 from sonocad.transforms.load import LoadScand, reference_mask
 from sonocad.transforms.marks import PaintOutMarks, PaintOutMarksd
+from sonocad.transforms.scene import ToScened
 from sonocad.transforms.window import CropToScan, CropToScand, RestoreGridd
 
 __all__ = [
@@ -21,5 +22,6 @@ __all__ = [
     "RestoreGridd",
     "ToGrey",
     "ToGreyd",
+    "ToScened",
     "reference_mask",
 ]

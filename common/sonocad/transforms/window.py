@@ -46,7 +46,8 @@ class RestoreGridd(Transform):
     """Move a prediction from the preprocessed image to the original one.
 
     `mask`, a (1, row, column) probability over the whole window at any resolution, becomes 0 or 1 on the
-    original grid. `boxes`, (n, 4) in pixels of the preprocessed `image`, become pixels of the original.
+    original grid, and `heat` is moved likewise.
+    `boxes`, (n, 4) in pixels of the preprocessed `image`, become pixels of the original.
     """
 
     def __init__(self, *, threshold: float = 0.5) -> None:
@@ -55,11 +56,13 @@ class RestoreGridd(Transform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         item = dict(data)
         x0, y0, x1, y1 = item["window"]
+        for key in {"mask", "heat"} & item.keys():
+            inside = F.interpolate(item[key][None].float(), (y1 - y0, x1 - x0), mode="bilinear")[0]
+            item[key] = torch.zeros(1, *item["grid"])
+            item[key][:, y0:y1, x0:x1] = inside
         if "mask" in item:
             # Thresholding after the interpolation gives a smooth outline, not the network's coarse pixels.
-            inside = F.interpolate(item["mask"][None].float(), (y1 - y0, x1 - x0), mode="bilinear")[0]
-            item["mask"] = torch.zeros((1, *item["grid"]), dtype=torch.uint8)
-            item["mask"][:, y0:y1, x0:x1] = inside > self.threshold
+            item["mask"] = (item["mask"] > self.threshold).to(torch.uint8)
         if "boxes" in item:
             rows, columns = item["image"].shape[-2:]
             scale = torch.tensor([(x1 - x0) / columns, (y1 - y0) / rows] * 2)

@@ -14,7 +14,7 @@ from sonocad.report import CaseFiles
 from sonocad.transforms import reference_mask
 from sonocad.workflows.output_folder import OutputFolder
 from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
-from sonocad.workflows.results import describe_cases, log_failures, log_results, write_results
+from sonocad.workflows.results import describe_cases, describe_regions, log_failures, log_results, write_results
 from sonocad.workflows.trained_on import TrainedOn
 
 
@@ -40,8 +40,7 @@ def evaluate(config: Config) -> int:
         raise Refusal(problems)
 
     design = f"The saved model, with its stored calibration and threshold, was tested on {describe_cases(cases)}."
-    if config.takes_region:
-        design += " It was given a region around each target."
+    design += describe_regions(config, cases)
     unchecked = "The model came without its record of training cases, so it may have seen some of these."
     with output.claim(), progress() as report:
         output.clear_work()

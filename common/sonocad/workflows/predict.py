@@ -40,7 +40,7 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     if problems := output.threats_to(cases):
         raise Refusal(problems)
     number_cases(cases)
-    if config.takes_region:
+    if config.region == "required":
         for case in cases:
             region_from_mask(case, reference_mask)
     with output.claim(), progress() as report:
@@ -55,5 +55,7 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     output.finish()
     if model.task.simulated:
         logger.info("This model was trained on simulated scans. Its predictions say nothing about real patients.")
+    if unfamiliar := sum(bool(prediction.unfamiliar) for prediction in predictions):
+        logger.warning("%d images are unlike the training scans; see `unfamiliar` in predictions.csv.", unfamiliar)
     logger.info("Predictions for %d images: %s", len(cases), path / "predictions.csv")
     return log_failures(cases, predictions)

@@ -22,6 +22,7 @@ _PACKAGES = (
     "monai",
     "torch",
     "pytorch-ignite",
+    "timm",
     "numpy",
     "scipy",
     "scikit-learn",
@@ -29,7 +30,9 @@ _PACKAGES = (
     "pillow",
     "pydicom",
 )
-OF_THE_MACHINE = frozenset({"dataset_dir", "output_dir", "start_from", "bundle_root", "device", "overwrite", "workers"})
+OF_THE_MACHINE = frozenset(
+    {"dataset_dir", "output_dir", "feature_cache", "start_from", "bundle_root", "device", "overwrite", "workers"}
+)
 """Settings that say where and how a job runs. They may hold private paths, and may change on a resume."""
 
 

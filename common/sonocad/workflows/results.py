@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from sonocad.bundle import Config
 from sonocad.cohort import Case
 from sonocad.evaluation import score
 from sonocad.files import write_json
@@ -44,6 +45,12 @@ def describe_cases(cases: Sequence[Case]) -> str:
         text += f" of {len({(case.patient or '').casefold() for case in cases})} patients"
     labels = ", ".join(f"{label}: {n}" for label, n in sorted(Counter(c.label for c in cases if c.label).items()))
     return f"{text} ({labels or 'no labels'}; {sum(case.has_mask for case in cases) or 'none'} with a mask)"
+
+
+def describe_regions(config: Config, cases: Sequence[Case]) -> str:
+    """A figure that rests on the user's regions has to say so."""
+    given = sum(bool(case.inputs(region=config.region).get("roi")) for case in cases)
+    return f" On {given} of the tested images, the model was given a region around the target." if given else ""
 
 
 def log_results(metrics: Mapping[str, Any], folder: Path) -> None:

@@ -25,7 +25,7 @@ from sonocad.training import Fit, fit_model
 from sonocad.workflows.output_folder import OutputFolder
 from sonocad.workflows.plan import Plan, make_plan
 from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
-from sonocad.workflows.results import describe_cases, log_results, write_results
+from sonocad.workflows.results import describe_cases, describe_regions, log_results, write_results
 from sonocad.workflows.trained_on import TrainedOn
 
 logger = logging.getLogger(__name__)
@@ -207,7 +207,7 @@ class _Run:
         if plan.start:
             simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
             design += f" Training started from an earlier model{simulated}."
-        return design + (" The model was given a region around each target." if self.config.takes_region else "")
+        return design + describe_regions(self.config, tested)
 
     def _cautions(self) -> list[str]:
         if self.plan.start and self.plan.start.trained_on is None:

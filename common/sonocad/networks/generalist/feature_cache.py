@@ -1,0 +1,54 @@
+"""Backbone features on disk, named by their content, and shared between folds and runs."""
+
+import hashlib
+import os
+import uuid
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from platformdirs import user_cache_path
+
+MOST_BYTES = 20e9
+"""Before a run starts, the least recently used features are deleted down to this."""
+
+_SUFFIX = ".features.npy"
+
+
+class FeatureCache:
+    def __init__(self, folder: Path | None = None) -> None:
+        self.folder = folder or default_folder()
+
+    def read(self, key: object) -> np.ndarray | None:
+        try:
+            features = np.load(path := self._path(key))
+            os.utime(path)
+        except (OSError, ValueError, EOFError):  # not there, or cut short by a crash
+            return None
+        return features
+
+    def write(self, key: object, features: np.ndarray) -> None:
+        _prepare(self.folder)
+        # Other threads and runs may be writing the same features.
+        partial = self.folder / f"{uuid.uuid4().hex}{_SUFFIX}"
+        np.save(partial, features)
+        partial.replace(self._path(key))
+
+    def _path(self, key: object) -> Path:
+        return self.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}{_SUFFIX}"
+
+
+def default_folder() -> Path:
+    return user_cache_path("sonocad", appauthor=False) / "features"
+
+
+@cache
+def _prepare(folder: Path) -> None:
+    # Features come from patients' scans, so other accounts may not read them.
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with suppress(FileNotFoundError):  # Another run is pruning too.
+        files = sorted(((file.stat(), file) for file in folder.glob(f"*{_SUFFIX}")), key=lambda pair: -pair[0].st_mtime)
+        for total, (_, file) in zip(np.cumsum([stat.st_size for stat, _ in files]), files, strict=True):
+            if total > MOST_BYTES:
+                file.unlink()

@@ -1,0 +1,35 @@
+"""Pretrained backbones, by their timm names."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from sonocad.errors import Refusal
+
+
+def load_pretrained(name: str, *, sha256: str, **options: Any) -> Any:
+    """Download a backbone, or take it from the cache, and check that it is the one that the model was built on."""
+    import timm
+
+    try:
+        backbone = timm.create_model(name, pretrained=True, num_classes=0, **options)
+    except Exception as error:  # The hub's client and timm raise many kinds, and all mean the same here.
+        raise Refusal(
+            f"The pretrained weights {name!r} could not be loaded ({type(error).__name__}). They are downloaded "
+            "once from huggingface.co: check the name and the connection."
+        ) from error
+    if (found := weights_digest(backbone.state_dict())) != sha256:
+        raise Refusal(
+            f"The pretrained weights {name!r} have the SHA-256 {found}, not {sha256}. A trained model needs its "
+            "own backbone: download it again. To train on these weights, set backbone_sha256."
+        )
+    return backbone.eval().requires_grad_(False)
+
+
+def weights_digest(state: Mapping[str, torch.Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name in sorted(state):
+        digest.update(state[name].detach().cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()

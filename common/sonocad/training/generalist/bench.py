@@ -1,0 +1,172 @@
+"""The training cases of one generalist, and what its stages work out about them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from monai.data import Dataset
+from scipy import ndimage
+
+from sonocad.cohort import Box
+from sonocad.cohort.folds import deal
+from sonocad.errors import Refusal
+from sonocad.networks.generalist import Generalist
+from sonocad.networks.generalist.candidates import Candidate, find_candidates
+from sonocad.networks.generalist.decoder import SUBPIXELS
+from sonocad.networks.generalist.feature_cache import FeatureCache
+from sonocad.networks.generalist.model import MEMBERS, Ensemble, unmirror
+from sonocad.networks.generalist.views import Scene, View
+from sonocad.parallel import each
+from sonocad.training.runner import Workspace
+
+Result = TypeVar("Result")
+
+MOST_LESIONS = 2
+"""Of one scan, for reference crops."""
+
+
+@dataclass(frozen=True)
+class Example:
+    scene: Scene
+    mask: np.ndarray | None
+    """uint8, 0 or 255. None if it is not known where, or whether, there is a target."""
+    label: int
+    part: int
+    """The member that does not learn from it."""
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One view of one example."""
+
+    example: int
+    view: View
+    candidate: Candidate | None = None
+
+
+class Bench:
+    """All is worked out on first use and none of it is stored, so a resumed run arrives at the same."""
+
+    def __init__(self, *, network: Generalist, dataset: Dataset, workspace: Workspace, views: int, seed: int) -> None:
+        self.network, self.dataset, self.workspace = network, dataset, workspace
+        self.views, self.seed = views, seed
+        self.items = dataset.data
+        self._tokens: dict[str, torch.Tensor] = {}
+        outlined = {item["group"] for item in self.items if item["has_target"]}
+        if network.outlines and 0 < len(outlined) < MEMBERS:
+            raise Refusal(
+                f"A training side has masks from {len(outlined)} patients, and outlines need {MEMBERS}. "
+                "Add masks, or remove the `mask` column."
+            )
+
+    @classmethod
+    def shared(cls, *, workspace: Workspace, feature_cache: Path | None, **options: Any) -> "Bench":
+        """The one bench of all the stages of a model."""
+        if "bench" not in workspace.memory:
+            workspace.memory["bench"] = cls(workspace=workspace, **options)
+            options["network"].encoder.cache = FeatureCache(feature_cache)
+        return workspace.memory["bench"]
+
+    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
+        results = []
+        for result in each(function, items):
+            results.append(result)
+            self.workspace.report(len(results) / len(items), f"{len(results)} of {len(items)}")
+        return results
+
+    @cached_property
+    def empty_class(self) -> int:
+        """The class without a target: its masks are all empty, or it is called normal and has none."""
+        labels = {item["label"] for item in self.items if item["mask"]} | {self.network.task.normal_index}
+        labels -= {item["label"] for item in self.items if item["has_target"]} | {None, -1}
+        return labels.pop() if self.network.outlines and len(labels) == 1 else -1
+
+    def parts(self, count: int) -> list[int]:
+        strata = [f"{item['label']} {item['has_target']}" for item in self.items]
+        return deal(strata, [item["group"] for item in self.items], count=count, seed=self.seed)
+
+    @cached_property
+    def examples(self) -> list[Example]:
+        parts = self.parts(MEMBERS)
+
+        def example(index: int) -> Example:
+            item = self.dataset[index]
+            known = item["has_mask"] or item["label"] == self.empty_class >= 0
+            mask = 255 * np.asarray(item["mask"][0], np.uint8) if known else None
+            return Example(Scene.of(item["image"]), mask, item["label"], parts[index])
+
+        return list(each(example, range(len(parts))))
+
+    @cached_property
+    def whole_shots(self) -> list[Shot]:
+        """`views` in a row for each example."""
+        return [
+            Shot(index, view)
+            for index, example in enumerate(self.examples)
+            for view in example.scene.whole_views(self.network.scan_size, self.views)
+        ]
+
+    @cached_property
+    def first_pass(self) -> list[np.ndarray]:
+        """Each example's maps, for all its whole views, from the finder that has not seen it."""
+        tokens, finder = self.tokens("finder").unflatten(0, (-1, self.views)), self.network.finder.eval()
+        return list(each(lambda index: finder.maps(tokens[index], self.examples[index].part), range(len(tokens))))
+
+    @cached_property
+    def crop_shots(self) -> list[Shot]:
+        """The finder's held-out candidates, false alarms included, and views around the reference lesions."""
+        size, shots = self.network.crop_size, []
+        for index, (example, maps) in enumerate(zip(self.examples, self.first_pass, strict=True)):
+            scene = example.scene
+            shots += [
+                Shot(index, scene.rounded_crop_view(c.box, size), c) for c in find_candidates(unmirror(maps), scene)
+            ]
+            for box in _lesions(example.mask):
+                shots += [Shot(index, view) for view in scene.jittered_crop_views(box, size, self.views - 1)]
+        return shots
+
+    def shots(self, part: str) -> list[Shot]:
+        return self.whole_shots if part == "finder" else self.crop_shots
+
+    def features(self, shot: Shot) -> Any:
+        return self.network.encoder.features(self.examples[shot.example].scene, shot.view)
+
+    def target(self, shot: Shot) -> np.ndarray | None:
+        """The reference mask on the grid of a decoder's output."""
+        mask, size = self.examples[shot.example].mask, shot.view.size // self.network.encoder.patch * SUBPIXELS
+        return None if mask is None else shot.view.sample(mask, size)
+
+    def fit_projection(self, part: str) -> None:
+        """Find the tokens' principal components on a sample, then project them all."""
+        shots = self.shots(part)
+        sample = each(
+            lambda shot: self.features(shot).tokens.flatten(0, 1)[::7].clone(), shots[:: len(shots) // 300 | 1]
+        )
+        self._ensemble(part).projection.fit(torch.cat(list(sample)))
+        self.tokens(part)
+
+    def tokens(self, part: str) -> torch.Tensor:
+        if part not in self._tokens:
+            ensemble, shots = self._ensemble(part), self.shots(part)
+            first = ensemble.tokens(self.features(shots[0])).cpu()
+            tokens = first.new_empty(len(shots), *first.shape)
+            self.map(lambda index: tokens[index].copy_(ensemble.tokens(self.features(shots[index]))), range(len(shots)))
+            self._tokens[part] = tokens
+        return self._tokens[part]
+
+    def _ensemble(self, part: str) -> Ensemble:
+        return self.network.finder if part == "finder" else self.network.refiner
+
+
+def _lesions(mask: np.ndarray | None) -> list[Box]:
+    if mask is None:
+        return []
+    parts, _ = ndimage.label(mask)
+    places, areas = ndimage.find_objects(parts), np.bincount(parts.ravel())[1:]
+    # Specks beside a lesion are slips of the pen.
+    largest = [index for index in np.argsort(-areas, kind="stable")[:MOST_LESIONS] if areas[index] > areas.max() / 50]
+    return [(places[i][1].start, places[i][0].start, places[i][1].stop, places[i][0].stop) for i in largest]
