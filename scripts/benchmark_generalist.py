@@ -8,7 +8,6 @@ import resource
 from pathlib import Path
 
 from generalist_runs import Runs, figures, read_rows, show
-
 from sonocad.files import read_json
 
 PARTS = ("busi", "breast", "harmonicss")

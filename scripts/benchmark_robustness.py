@@ -13,10 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from generalist_runs import read_rows
 from PIL import Image, ImageDraw, ImageFilter
 from skimage import data as photographs
 
+from generalist_runs import read_rows
 from sonocad.bundle import Config
 from sonocad.cohort import Case, read_cohort
 from sonocad.cohort.inspection import bounding_box

@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A run, or a bundle folder with a trained model.")]
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run, a trained bundle folder, breast-lesion or sjogren-grade.")
+]
 Data = Annotated[
     Path,
     typer.Argument(metavar="DATA", help="A CSV or xlsx table, a folder with cases.csv, or one subfolder per class."),
@@ -78,7 +80,9 @@ def demo(
 
 @app.command()
 def train(
-    bundle: Annotated[str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as gss, or its folder.")],
+    bundle: Annotated[
+        str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as generalist, or its folder.")
+    ],
     data: Data,
     output: Output,
     label: Label = None,

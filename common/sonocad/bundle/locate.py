@@ -10,15 +10,17 @@ UNFINISHED = ".unfinished"
 _PACKAGE = Path(__file__).resolve().parents[1]
 # The wheel carries the bundles inside the package. In a checkout they stand beside `common`.
 SHIPPED = _PACKAGE / "_bundles" if (_PACKAGE / "_bundles").is_dir() else _PACKAGE.parents[1] / "bundles"
+READY = _PACKAGE / "ready"
+"""Runs that ship with their weights."""
 
 
 def bundle_names() -> list[str]:
-    return sorted(config.parents[1].name for config in SHIPPED.glob("*/configs/inference.json"))
+    return [file.parents[1].name for root in (SHIPPED, READY) for file in sorted(root.glob("*/configs/inference.json"))]
 
 
 def locate_bundle(name: str | Path) -> Path:
-    """The folder of a run, of a bundle, or of the shipped bundle of that name."""
-    for folder in Path(name), SHIPPED / name:
+    """The folder of a run, of a bundle, or of the shipped bundle or ready model of that name."""
+    for folder in Path(name), SHIPPED / name, READY / name:
         if (folder / "configs" / "inference.json").is_file():
             return folder.absolute()
     if (Path(name) / UNFINISHED).is_dir():

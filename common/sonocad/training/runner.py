@@ -85,6 +85,7 @@ def fit_model(
             job()
         fit.stages_done, fit.trainer = index + 1, None
         fit.save(checkpoint)
+    workspace.memory.clear()
     fit.model.eval()
     return fit
 

@@ -8,6 +8,8 @@ from monai.transforms import Transform
 from monai.utils import convert_to_numpy
 from PIL import Image
 
+from sonocad.errors import ImageError
+
 
 class ToScened(Transform):
     """Shrink a grey `image` and its `mask` to at most `size` pixels, and stretch its grey levels. Both become uint8.
@@ -31,6 +33,8 @@ class ToScened(Transform):
             scale = np.tile((image.shape[1] / (right - left), image.shape[0] / (bottom - top)), 2)
             x0, y0, x1, y1 = (np.subtract(item["roi"], (left, top) * 2) * scale).clip(0)
             region[int(y0) : int(np.ceil(y1)), int(x0) : int(np.ceil(x1))] = 1
+            if not region.any():
+                raise ImageError(f"The `roi` of {item.get('path')} lies outside it. Write x0 y0 x1 y1 in its pixels.")
         item["image"] = np.stack([image, region]).astype(np.uint8)
         if "mask" in item:
             item["mask"] = (self._shrink(item["mask"]) > 0.5)[None].astype(np.uint8)

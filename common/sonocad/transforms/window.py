@@ -22,13 +22,18 @@ class CropToScan(Transform):
 
 
 class CropToScand(MapTransform):
-    """Dictionary form of `CropToScan`. The first key gives the box for all. It must come before any resizing."""
+    """Dictionary form of `CropToScan`. The first key gives the box, which also holds any `roi`. It must crop first."""
 
     def __init__(self, keys: KeysCollection, *, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, allow_missing_keys)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return crop(self, data, scan_box(convert_to_numpy(data[self.keys[0]])))
+        image = convert_to_numpy(data[self.keys[0]])
+        x0, y0, x1, y1 = scan_box(image)
+        if roi := data.get("roi"):
+            x0, y0 = min(x0, roi[0]), min(y0, roi[1])
+            x1, y1 = min(max(x1, roi[2]), image.shape[2]), min(max(y1, roi[3]), image.shape[1])
+        return crop(self, data, (x0, y0, x1, y1))
 
 
 def crop(transform: MapTransform, data: Mapping[Hashable, Any], box: Box) -> dict[Hashable, Any]:

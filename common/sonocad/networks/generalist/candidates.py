@@ -74,6 +74,11 @@ def examine(candidate: Candidate, maps: np.ndarray, features: Features, view: Vi
     rows, columns = scene.pixels.shape
     whole = View((0, 0, columns, rows), view.size).paste(candidate.first_pass.astype(np.float32), (rows, columns))
     first_pass = view.sample(whole, maps.shape[-1])
+    if scene.region:
+        x0, y0, x1, y1 = scene.region
+        allowed = np.zeros((rows, columns), np.float32)
+        allowed[y0:y1, x0:x1] = 1
+        maps = maps - 30 * (view.sample(allowed, maps.shape[-1]) == 0)
     outline = cored(maps[0])
     # The crop may show a neighbour too, which has its own candidate.
     parts, _ = ndimage.label(outline > 0.5)

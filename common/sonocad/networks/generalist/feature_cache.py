@@ -29,11 +29,14 @@ class FeatureCache:
         return features
 
     def write(self, key: object, features: np.ndarray) -> None:
-        _prepare(self.folder)
-        # Other threads and runs may be writing the same features.
+        # Features come from patients' scans, so other accounts may not read them.
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _prune(self.folder)
+        # Other threads and runs may be writing the same features, and the user may be emptying the folder.
         partial = self.folder / f"{uuid.uuid4().hex}{_SUFFIX}"
-        np.save(partial, features)
-        partial.replace(self._path(key))
+        with suppress(FileNotFoundError):
+            np.save(partial, features)
+            partial.replace(self._path(key))
 
     def _path(self, key: object) -> Path:
         return self.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}{_SUFFIX}"
@@ -44,9 +47,7 @@ def default_folder() -> Path:
 
 
 @cache
-def _prepare(folder: Path) -> None:
-    # Features come from patients' scans, so other accounts may not read them.
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+def _prune(folder: Path) -> None:
     with suppress(FileNotFoundError):  # Another run is pruning too.
         files = sorted(((file.stat(), file) for file in folder.glob(f"*{_SUFFIX}")), key=lambda pair: -pair[0].st_mtime)
         for total, (_, file) in zip(np.cumsum([stat.st_size for stat, _ in files]), files, strict=True):

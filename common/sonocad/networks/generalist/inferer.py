@@ -13,7 +13,7 @@ from sonocad.networks.decision import call
 from sonocad.networks.generalist.candidates import Finding, examine, find_candidates
 from sonocad.networks.generalist.encoder import Features
 from sonocad.networks.generalist.model import Generalist, describe_scene, unmirror
-from sonocad.networks.generalist.verdict import Scores
+from sonocad.networks.generalist.verdict import Scores, doubt_normal
 from sonocad.networks.generalist.views import Scene
 from sonocad.parallel import each
 
@@ -56,16 +56,16 @@ def _predict(scene: Scene, network: Generalist) -> dict[str, torch.Tensor]:
     drawn = bool(presence[0, 1] > presence[0, 0]) or unfamiliar
     if task.classes:
         probabilities = network.decision(logits[0])
-        empty = int(verdict.empty_class)
-        if unfamiliar and (normal := empty if empty >= 0 else task.healthy_index) is not None:
-            # With outlines, the doubt can be shown as a lesion to look at. Without, the call is left standing.
-            probabilities = _doubt(probabilities, normal, most=0.45 if empty >= 0 else 0.65)
-        called = call(probabilities.cpu().numpy(), task=task, threshold=float(network.decision.threshold))
-        drawn = called != empty and (drawn or bool(network.always_drawn[called]))
+        empty, threshold = int(verdict.empty_class), float(network.decision.threshold)
+        if unfamiliar:
+            probabilities = doubt_normal(probabilities, task, empty=empty, threshold=threshold)
+        called = call(probabilities.cpu().numpy(), task=task, threshold=threshold)
+        drawn = called != empty if empty >= 0 else drawn or bool(network.always_drawn[called])
         outputs |= {"logits": logits[0], "probabilities": probabilities}
     if not network.outlines:
-        target = called if task.positive_index is None else task.positive_index
-        return outputs | {"heat": _relevance(features[0], network, target)[None]}
+        # A grade's score means "at least this grade", which for the lowest says nothing.
+        target = max(called, task.ordered) if task.positive_index is None else max(task.positive_index, task.ordered)
+        return outputs | {"heat": _relevance(features[0], network, int(target))[None]}
     kept = [finding for index, finding in enumerate(findings) if not index or odds[index] > FURTHER_LESION]
     mask = np.max([finding.view.paste(finding.outline, scene.pixels.shape) for finding in kept], 0) * drawn
     return outputs | {"mask": torch.from_numpy(mask)[None], "heat": torch.from_numpy(expit(unmirror(maps)[:1]))}
@@ -86,19 +86,6 @@ def _findings(scene: Scene, network: Generalist, maps: np.ndarray) -> tuple[Sequ
     odds = network.judge(torch.from_numpy(np.stack([finding.evidence for finding in findings]))).diff()[:, 0]
     order = odds.argsort(descending=True, stable=True).tolist()
     return [findings[index] for index in order], odds[order].tolist()
-
-
-def _doubt(probabilities: torch.Tensor, normal: int, *, most: float) -> torch.Tensor:
-    """Squeeze the normal class under `most`. The order of scans and the ratios of the other classes are kept."""
-    knee = most - 0.1
-    if probabilities[normal] <= knee:
-        return probabilities
-    squeezed = knee + 0.1 * (probabilities[normal] - knee) / (1 - knee)
-    others = probabilities.double().clamp(min=1e-30)
-    others[normal] = 0
-    others *= (1 - squeezed) / others.sum()
-    others[normal] = squeezed
-    return others.float()
 
 
 def _relevance(features: Features, network: Generalist, target: int) -> torch.Tensor:

@@ -18,6 +18,7 @@ from sonocad.networks.generalist import Generalist
 from sonocad.networks.generalist.candidates import Candidate, find_candidates
 from sonocad.networks.generalist.decoder import SUBPIXELS
 from sonocad.networks.generalist.feature_cache import FeatureCache
+from sonocad.networks.generalist.inferer import scored_views
 from sonocad.networks.generalist.model import MEMBERS, Ensemble, unmirror
 from sonocad.networks.generalist.views import Scene, View
 from sonocad.parallel import each
@@ -53,7 +54,7 @@ class Bench:
 
     def __init__(self, *, network: Generalist, dataset: Dataset, workspace: Workspace, views: int, seed: int) -> None:
         self.network, self.dataset, self.workspace = network, dataset, workspace
-        self.views, self.seed = views, seed
+        self.views, self.seed = max(views, scored_views(network)), seed
         self.items = dataset.data
         self._tokens: dict[str, torch.Tensor] = {}
         outlined = {item["group"] for item in self.items if item["has_target"]}
@@ -80,10 +81,13 @@ class Bench:
 
     @cached_property
     def empty_class(self) -> int:
-        """The class without a target: its masks are all empty, or it is called normal and has none."""
-        labels = {item["label"] for item in self.items if item["mask"]} | {self.network.task.normal_index}
-        labels -= {item["label"] for item in self.items if item["has_target"]} | {None, -1}
-        return labels.pop() if self.network.outlines and len(labels) == 1 else -1
+        """The class without a target: nine in ten of its masks are empty, or it is called normal and has none."""
+        empty = []
+        for label, name in enumerate(self.network.task.classes if self.network.outlines else ()):
+            targets = [item["has_target"] for item in self.items if item["label"] == label and item["mask"]]
+            if np.mean(targets) <= 0.1 if targets else name.casefold() == "normal":
+                empty.append(label)
+        return empty[0] if len(empty) == 1 else -1
 
     def parts(self, count: int) -> list[int]:
         strata = [f"{item['label']} {item['has_target']}" for item in self.items]
@@ -96,8 +100,10 @@ class Bench:
         def example(index: int) -> Example:
             item = self.dataset[index]
             known = item["has_mask"] or item["label"] == self.empty_class >= 0
-            mask = 255 * np.asarray(item["mask"][0], np.uint8) if known else None
-            return Example(Scene.of(item["image"]), mask, item["label"], parts[index])
+            mask = 255 * np.asarray(item["mask"][0], np.uint8)
+            # A target that was cropped or shrunk away must not pass for a scan without one.
+            usable = known and (mask.any() or not item["has_target"])
+            return Example(Scene.of(item["image"]), mask if usable else None, item["label"], parts[index])
 
         return list(each(example, range(len(parts))))
 

@@ -41,6 +41,9 @@ def fit_heads(*, bench: Bench, threshold: Threshold) -> None:
     has_target = torch.tensor([-1 if e.mask is None or not network.outlines else int(e.mask.any()) for e in examples])
     verdict.empty_class.fill_(bench.empty_class)
     network.always_drawn.copy_(torch.tensor([not (has_target[labels == c] == 0).any() for c in range(classes)]))
+    if bench.empty_class >= 0:
+        # A label alone says that there is a lesion, though not where.
+        has_target[(has_target < 0) & (labels >= 0) & (labels != bench.empty_class)] = 1
     targets = F.one_hot(labels + 1, classes + 1)[:, 1:].float()
     if network.task.ordered:
         # "At least this grade" lets neighbouring grades learn from each other.
@@ -93,6 +96,9 @@ def _crop_rows(bench: Bench, targets: torch.Tensor) -> tuple[_Rows, torch.Tensor
     found = torch.tensor([index for index, shot in enumerate(shots) if shot.candidate])
     evidence = torch.from_numpy(np.stack([all_evidence[index] for index in found]))
     network.judge.fit(evidence[real[found] >= 0], real[found][real[found] >= 0])
+    if not network.judge.weights.any():
+        # With no false alarm to learn from, it has no grounds to draw more than the best candidate.
+        network.judge.bias.zero_()
     odds = torch.full((len(shots),), -torch.inf)
     odds[found] = network.judge(evidence).diff()[:, 0].cpu()
     best = torch.stack([odds.where(example == index, -torch.inf).argmax() for index in range(len(bench.examples))])
