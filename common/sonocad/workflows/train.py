@@ -88,7 +88,9 @@ class _Run:
         logger.info("Training %s on %s.", bundle_name(self.config), describe_cases(self.plan.cohort.cases))
         for reason, count in self.plan.cohort.left_out.items():
             logger.info("Left out: %d rows %s.", count, reason)
-        shares = np.cumsum([0, *(len(split.train) for split in self.splits.values())])
+        first, *later = (len(split.train) for split in self.splits.values())
+        # The first model may fill caches for the others, which the time left has to allow for.
+        shares = np.cumsum([0, first * self.config.extension.get("first_model_cost", 1), *later])
         with progress() as report:
             results = {
                 name: self._results(

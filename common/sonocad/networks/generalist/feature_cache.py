@@ -1,7 +1,9 @@
 """Backbone features on disk, named by their content, and shared between folds and runs."""
 
 import hashlib
+import io
 import os
+import threading
 import uuid
 from contextlib import suppress
 from functools import cache
@@ -14,6 +16,8 @@ MOST_BYTES = 20e9
 """Before a run starts, the least recently used features are deleted down to this."""
 
 _SUFFIX = ".features.npy"
+# NumPy reads a file's header with `ast`, which in Python 3.11 fails now and then if two threads are in it.
+_PARSING = threading.Lock()
 
 
 class FeatureCache:
@@ -22,7 +26,9 @@ class FeatureCache:
 
     def read(self, key: object) -> np.ndarray | None:
         try:
-            features = np.load(path := self._path(key))
+            content = (path := self._path(key)).read_bytes()
+            with _PARSING:
+                features = np.load(io.BytesIO(content))
             os.utime(path)
         except (OSError, ValueError, EOFError):  # not there, or cut short by a crash
             return None

@@ -10,10 +10,10 @@ def stages(*, network: Generalist, finder_epochs: int, refiner_epochs: int, tuni
     if network.tuning_heads is not None:
         found.append({"name": "backbone", "job": "tuning#trainer", "cost": 10, "epochs": tuning_epochs})
     if network.outlines:
-        for part, epochs in ("finder", finder_epochs), ("refiner", refiner_epochs):
+        for part, epochs, cost in ("finder", finder_epochs, 3), ("refiner", refiner_epochs, 2):
             found += [
-                {"name": f"features for the {part}", "job": "fit_projection", "cost": 2, "part": part},
-                {"name": part, "job": "train#trainer", "cost": 2, "part": part, "epochs": epochs},
+                {"name": f"features for the {part}", "job": "fit_projection", "cost": cost, "part": part},
+                {"name": part, "job": "train#trainer", "cost": 1.3, "part": part, "epochs": epochs},
             ]
     found.append({"name": "heads", "job": "fit_heads", "cost": 1})
     if network.tuning_heads is not None:
