@@ -42,7 +42,7 @@ def add_calipers(picture: Image.Image, mask: np.ndarray, rng: np.random.Generato
         for x, y in np.rint(ends):
             for dx, dy in strokes:
                 draw.line((x - dx, y - dy, x + dx, y + dy), 255, width)
-        for x, y in np.linspace(*ends, int(np.ptp(ends, axis=0).max() // 6) * dotted):
+        for x, y in np.linspace(ends[0], ends[1], int(np.ptp(ends, axis=0).max() // 6) * dotted):
             draw.point((x, y), 255)
     return picture, mask
 
@@ -109,7 +109,7 @@ def main() -> None:
             for scans in (clean, [add_calipers(*pair, rng) for pair in clean])
         )
         changes = [(a.predicted, b.predicted) for a, b in zip(before, after, strict=True) if a.predicted != b.predicted]
-        shift = np.abs(np.subtract(*([p.probabilities for p in side] for side in (before, after)))).max(1).mean()
+        shift = np.ptp(np.array([[p.probabilities for p in side] for side in (before, after)]), axis=0).max(1).mean()
         print(f"Calipers changed {len(changes)} of {len(clean)} calls {changes}, and probabilities by {shift:.3f}.")
     if "scanner" in options.parts:
         from sklearn.metrics import roc_auc_score

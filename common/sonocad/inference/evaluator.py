@@ -34,7 +34,7 @@ class CaseEvaluator(Evaluator):
         self.inferer = inferer
         self.postprocess = postprocessing or dict
 
-    def run(self, global_epoch: int = 1) -> None:
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         with self.mode(self.network), closing(each(self._predict, range(len(self.dataset)))) as self._outputs:
             super().run(global_epoch)
 

@@ -58,7 +58,7 @@ class CaseFiles:
             box=prediction.box,
             heat=maps.get("heat"),
             caption=": ".join(caption) + size,
-            note="; ".join(filter(None, (note, prediction.unfamiliar and "unlike the training scans"))),
+            note="; ".join(filter(None, (note, "unlike the training scans" if prediction.unfamiliar else None))),
         )
         (self.folder / overlay_path(case)).parent.mkdir(parents=True, exist_ok=True)
         overlay.save(self.folder / overlay_path(case), compress_level=1)

@@ -128,7 +128,8 @@ def change_scanner(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     draw, level = ImageDraw.Draw(picture), int(rng.integers(150, 256))
     for _ in range(rng.choice([0, 0, 0, 1, 2])):
         ends, arm = rng.uniform(0.15, 0.85, (2, 2)) * len(image), rng.uniform(2, 6)
-        draw.point(np.linspace(*ends, int(np.ptp(ends, axis=0).max() / rng.uniform(3, 8)) + 1).ravel().tolist(), level)
+        dots = int(np.ptp(ends, axis=0).max() / rng.uniform(3, 8)) + 1
+        draw.point(np.linspace(ends[0], ends[1], dots).ravel().tolist(), level)
         for dx, dy in ((arm, 0), (0, arm)) if rng.random() < 0.5 else ((arm, arm), (arm, -arm)):
             draw.line((ends[0, 0] - dx, ends[0, 1] - dy, ends[0, 0] + dx, ends[0, 1] + dy), level)
     picture.save(stream := io.BytesIO(), "JPEG", quality=int(rng.integers(60, 100)))

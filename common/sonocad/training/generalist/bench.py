@@ -1,10 +1,10 @@
 """The training cases of one generalist, and what its stages work out about them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
@@ -23,8 +23,6 @@ from sonocad.networks.generalist.model import MEMBERS, Ensemble, unmirror
 from sonocad.networks.generalist.views import Scene, View
 from sonocad.parallel import each
 from sonocad.training.runner import Workspace
-
-Result = TypeVar("Result")
 
 MOST_LESIONS = 2
 """Of one scan, for reference crops."""
@@ -72,12 +70,19 @@ class Bench:
             options["network"].encoder.cache = FeatureCache(feature_cache)
         return workspace.memory["bench"]
 
-    def map(self, function: Callable[[Any], Result], items: Sequence[Any]) -> list[Result]:
-        results = []
-        for result in each(function, items):
-            results.append(result)
-            self.workspace.report(len(results) / len(items), f"{len(results)} of {len(items)}")
-        return results
+    def stack(self, function: Callable[[int], torch.Tensor], count: int) -> torch.Tensor:
+        """`function` of each index, stacked.
+
+        Rows go straight into one block. Thousands of small tensors, each made between large temporary ones,
+        would fragment the heap by gigabytes.
+        """
+        rows = torch.empty(0)
+        for index, row in enumerate(each(function, range(count))):
+            if index == 0:
+                rows = torch.empty(count, *row.shape, dtype=row.dtype)
+            rows[index] = row
+            self.workspace.report((index + 1) / count, f"{index + 1} of {count}")
+        return rows
 
     @cached_property
     def empty_class(self) -> int:
@@ -158,10 +163,7 @@ class Bench:
     def tokens(self, part: str) -> torch.Tensor:
         if part not in self._tokens:
             ensemble, shots = self._ensemble(part), self.shots(part)
-            first = ensemble.tokens(self.features(shots[0])).cpu()
-            tokens = first.new_empty(len(shots), *first.shape)
-            self.map(lambda index: tokens[index].copy_(ensemble.tokens(self.features(shots[index]))), range(len(shots)))
-            self._tokens[part] = tokens
+            self._tokens[part] = self.stack(lambda i: ensemble.tokens(self.features(shots[i])), len(shots))
         return self._tokens[part]
 
     def _ensemble(self, part: str) -> Ensemble:

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from sonocad.heads import KernelRidge, Projection
 from sonocad.networks.decision import Threshold
-from sonocad.networks.generalist.candidates import SHAPE, cored, describe, examine
+from sonocad.networks.generalist.candidates import EVIDENCE, SHAPE, cored, describe, examine
 from sonocad.networks.generalist.inferer import scored_views
 from sonocad.networks.generalist.model import describe_scene
 from sonocad.networks.generalist.verdict import Scores
@@ -72,7 +72,7 @@ def fit_heads(*, bench: Bench, threshold: Threshold) -> None:
 def _scene_rows(bench: Bench, targets: torch.Tensor) -> _Rows:
     shots = bench.whole_shots
     maps = [view for views in bench.first_pass for view in views] if bench.network.outlines else [None] * len(shots)
-    values = torch.stack(bench.map(lambda i: describe_scene(bench.features(shots[i]), maps[i]), range(len(shots))))
+    values = bench.stack(lambda index: describe_scene(bench.features(shots[index]), maps[index]), len(shots))
     example = torch.tensor([shot.example for shot in shots])
     return _Rows(values, example, targets[example], torch.ones(values.shape[1]))
 
@@ -81,20 +81,23 @@ def _crop_rows(bench: Bench, targets: torch.Tensor) -> tuple[_Rows, torch.Tensor
     """Fit the judge. Gives the crops' rows, and each example's best candidate with its log-odds of being real."""
     network, shots, tokens = bench.network, bench.crop_shots, bench.tokens("refiner")
 
-    def look(index: int) -> tuple[np.ndarray, np.ndarray | None, int]:
+    def look(index: int) -> torch.Tensor:
+        """Whether the crop holds a real lesion (-1 if unknown), then its evidence, then its descriptor."""
         shot = shots[index]
         example, features = bench.examples[shot.example], bench.features(shot)
         (maps,) = network.refiner.maps(tokens[index][None], example.part)
         if shot.candidate is None:
-            return describe(features, cored(maps[0]), shot.view, example.scene), None, 1
-        finding, target = examine(shot.candidate, maps, features, shot.view, example.scene), bench.target(shot)
-        real = -1 if target is None else int((target[finding.outline > 0.5] > 127).mean() > REAL)
-        return finding.descriptor, finding.evidence, real
+            row = np.r_[1, np.zeros(EVIDENCE), describe(features, cored(maps[0]), shot.view, example.scene)]
+        else:
+            finding, target = examine(shot.candidate, maps, features, shot.view, example.scene), bench.target(shot)
+            real = -1 if target is None else int((target[finding.outline > 0.5] > 127).mean() > REAL)
+            row = np.r_[real, finding.evidence, finding.descriptor]
+        return torch.from_numpy(row).float()
 
-    descriptors, all_evidence, verdicts = zip(*bench.map(look, range(len(shots))), strict=True)
-    example, real = torch.tensor([shot.example for shot in shots]), torch.tensor(verdicts)
+    rows = bench.stack(look, len(shots))
+    example, real = torch.tensor([shot.example for shot in shots]), rows[:, 0]
     found = torch.tensor([index for index, shot in enumerate(shots) if shot.candidate])
-    evidence = torch.from_numpy(np.stack([all_evidence[index] for index in found]))
+    evidence, values = rows[found, 1 : 1 + EVIDENCE], rows[:, 1 + EVIDENCE :].contiguous()
     network.judge.fit(evidence[real[found] >= 0], real[found][real[found] >= 0])
     if not network.judge.weights.any():
         # With no false alarm to learn from, it has no grounds to draw more than the best candidate.
@@ -105,7 +108,6 @@ def _crop_rows(bench: Bench, targets: torch.Tensor) -> tuple[_Rows, torch.Tensor
     # The diagnosis is learnt from real lesions and, where a scan has no mask, from its best candidate.
     teaches = real == 1
     teaches[best] |= real[best] < 0
-    values = torch.from_numpy(np.stack(descriptors))
     weights = torch.ones(values.shape[1])
     weights[-SHAPE:] = SHAPE_WEIGHT
     return _Rows(values, example, targets[example].where(teaches[:, None], torch.nan), weights), best, odds[best]
