@@ -1,0 +1,175 @@
+"""What to extract, and how."""
+
+import math
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, fields
+from importlib.util import find_spec
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, Self
+
+from sonocad.errors import Refusal
+from sonocad.radiomics.names import FEATURES, feature_names
+
+MAX_LEVELS = 4096
+"""Twelve bits. The co-occurrence matrix grows with the square of this number, and its eigenvalues with the cube."""
+
+INTERPOLATORS = (
+    "sitkNearestNeighbor",
+    "sitkLinear",
+    "sitkBSpline",
+    "sitkGaussian",
+    *(f"sitk{window}WindowedSinc" for window in ("Hamming", "Cosine", "Welch", "Lanczos", "Blackman")),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """PyRadiomics's settings, with its defaults. Lists are taken for tuples.
+
+    Raises:
+        Refusal: naming every value that cannot be used.
+
+    Example:
+        >>> len(feature_names(Settings(bin_width=10, filters=["log", "wavelet"])))
+        753
+    """
+
+    bin_width: float = 25.0
+    bin_count: int | None = None
+    """If given, the region's range is cut into this many bins, and `bin_width` is not used."""
+    normalize: bool = False
+    """Give the whole image mean 0 and standard deviation `normalize_scale`."""
+    normalize_scale: float = 1.0
+    remove_outliers: float | None = None
+    """When normalising, clip at this many standard deviations."""
+    resample: float | Sequence[float] | None = None
+    """The new spacing in millimetres: one number, (row, column) or (slice, row, column). 0 keeps an axis."""
+    interpolator: str = "sitkBSpline"
+    pad_distance: int = 5
+    """The pixels kept around the region by `resample` and `pre_crop`, which is all that the filters then see."""
+    pre_crop: bool = False
+    voxel_array_shift: float = 0.0
+    """Added to the values for Energy, TotalEnergy and RootMeanSquared."""
+    original: bool = True
+    filters: Sequence[str] = ()
+    sigmas: Sequence[float] = (1.0, 2.0, 3.0)
+    """Of the Laplacian of Gaussian, in millimetres."""
+    wavelet: str = "coif1"
+    classes: Sequence[str] = ("firstorder", "shape2D", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
+    features: Sequence[str] = ()
+    """Such as `glcm_Contrast`. A class that is named here gives only these; any other gives all of its own."""
+    mask_value: int | None = None
+    """The label to take from mask files. `extract` is handed the region itself, and does not use it."""
+    engine: str = "sonocad"
+
+    def __post_init__(self) -> None:
+        problems = []
+        for field in fields(self):
+            value, (convert, expected) = getattr(self, field.name), _RULES[field.name]
+            try:
+                if value is not field.default:
+                    object.__setattr__(self, field.name, convert(value))
+            except (TypeError, ValueError, OverflowError):
+                problems.append(f"The radiomics setting {field.name} is {value!r}. Give {expected}.")
+        if problems := problems or list(self._conflicts()):
+            raise Refusal(problems)
+
+    @classmethod
+    def from_parameter_file(cls, path: str | Path, **changes: Any) -> Self:
+        """Read a PyRadiomics parameter file, YAML or JSON. `changes` take precedence over it."""
+        from sonocad.radiomics.parameter_file import read_parameter_file
+
+        values = read_parameter_file(Path(path))
+        try:
+            return cls(**values | changes)
+        except Refusal as refusal:
+            raise Refusal(f"With {path}: {problem}" for problem in refusal.problems) from None
+
+    def target_spacing(self, dimensions: int) -> tuple[float, ...] | None:
+        """`resample` with one value for each axis."""
+        if self.resample is None:
+            return None
+        if isinstance(self.resample, Sequence):
+            return (0.0, *self.resample)[-dimensions:]
+        return (self.resample,) * dimensions
+
+    def _conflicts(self) -> Iterator[str]:
+        for feature in self.features:
+            if (name := feature.partition("_")[0]) not in self.classes:
+                yield f"The feature {feature} is asked for, but not its class. Add {name} to `classes`."
+        if "log" in self.filters and not self.sigmas:
+            yield "The log filter has no sigma. Give at least one."
+        elif not feature_names(self, dimensions=3 if self.engine == "pyradiomics" else 2):
+            yield "These radiomics settings leave no feature of a 2D image. Add a class, or the original image."
+        if self.engine == "pyradiomics" and find_spec("radiomics") is None:
+            yield (
+                "The pyradiomics engine is not installed. With a C compiler, run `pip install numpy setuptools wheel` "
+                "and then `pip install --no-build-isolation pyradiomics==3.0.1`."
+            )
+
+
+def _require(condition: bool, value: Any) -> Any:
+    if not condition:
+        raise ValueError(value)
+    return value
+
+
+def _number(value: Any, least: float = -math.inf) -> float:
+    _require(isinstance(value, Real) and not isinstance(value, bool), value)
+    return _require(math.isfinite(value) and value >= least, float(value))
+
+
+def _positive(value: Any) -> float:
+    return _require(_number(value) > 0, float(value))
+
+
+def _whole(least: int, most: float = math.inf) -> Callable[[Any], int]:
+    return lambda value: _require(isinstance(value, Integral) and least <= _number(value) <= most, int(value))
+
+
+def _one_of(choices: Collection[str]) -> Callable[[Any], str]:
+    return lambda value: _require(value in choices, value)
+
+
+def _several(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
+    return lambda values: tuple(dict.fromkeys(map(convert, [values] if isinstance(values, str | Real) else values)))
+
+
+def _spacing(value: Any) -> float | tuple[float, ...]:
+    if isinstance(value, Real):
+        return _positive(value)
+    return _require(len(value) in (2, 3), tuple(_number(step, 0) for step in value))
+
+
+def _wavelet(value: Any) -> str:
+    import pywt
+
+    return _one_of(pywt.wavelist(kind="discrete"))(value)
+
+
+_FLAG = (lambda value: _require(isinstance(value, bool), value), "true or false")
+_POSITIVE = (_positive, "a number above 0")
+_RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
+    "bin_width": _POSITIVE,
+    "bin_count": (_whole(1, MAX_LEVELS), f"a whole number from 1 to {MAX_LEVELS}"),
+    "normalize": _FLAG,
+    "normalize_scale": _POSITIVE,
+    "remove_outliers": _POSITIVE,
+    "resample": (_spacing, "the new spacing in millimetres: one number above 0, or one for each axis"),
+    "interpolator": (_one_of(INTERPOLATORS), f"one of {', '.join(INTERPOLATORS)}"),
+    "pad_distance": (_whole(0), "a whole number from 0"),
+    "pre_crop": _FLAG,
+    "voxel_array_shift": (_number, "a number"),
+    "original": _FLAG,
+    "filters": (_several(_one_of(("log", "wavelet"))), "any of log and wavelet"),
+    "sigmas": (_several(_positive), "numbers above 0"),
+    "wavelet": (_wavelet, "the name of a discrete wavelet of PyWavelets, such as coif1"),
+    "classes": (_several(_one_of(FEATURES)), f"any of {', '.join(FEATURES)}"),
+    "features": (
+        _several(_one_of({f"{name}_{feature}" for name, features in FEATURES.items() for feature in features})),
+        "PyRadiomics's names with their class, such as glcm_Contrast",
+    ),
+    "mask_value": (_whole(1), "a whole number from 1"),
+    "engine": (_one_of(("sonocad", "pyradiomics")), "sonocad or pyradiomics"),
+}
