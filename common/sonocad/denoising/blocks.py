@@ -12,15 +12,16 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
 SIDE = 8
 AREA = SIDE * SIDE
 
 _ROW, _BLOCK = ir.VectorType(ir.FloatType(), SIDE), ir.VectorType(ir.FloatType(), AREA)
 _FUSE = ("contract",)  # Allows fused multiply-add, and keeps the meaning of infinity.
+_intrinsic: Any = extending.intrinsic  # Its own annotations count the typing context among a caller's arguments.
 
 
 class _BlockType(types.Type):
@@ -64,7 +65,7 @@ def _layer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return _address(context, builder, signature.args[0], stack, [index, index.type(0), index.type(0)], _BLOCK)
 
 
-@intrinsic
+@_intrinsic
 def cut(_: Any, image: Any, top: Any, left: Any) -> Any:
     """`image[top : top + 8, left : left + 8]`"""
 
@@ -78,7 +79,7 @@ def cut(_: Any, image: Any, top: Any, left: Any) -> Any:
     return (_block(image, types.intp, types.intp), emit) if _is_array(image, 2) else None
 
 
-@intrinsic
+@_intrinsic
 def add_to(_: Any, image: Any, top: Any, left: Any, block: Any) -> Any:
     """`image[top : top + 8, left : left + 8] += block`"""
 
@@ -90,7 +91,7 @@ def add_to(_: Any, image: Any, top: Any, left: Any, block: Any) -> Any:
     return (types.void(image, types.intp, types.intp, _block), emit) if _is_array(image, 2) else None
 
 
-@intrinsic
+@_intrinsic
 def get(_: Any, stack: Any, index: Any) -> Any:
     """`stack[index]`"""
 
@@ -100,7 +101,7 @@ def get(_: Any, stack: Any, index: Any) -> Any:
     return (_block(stack, types.intp), emit) if _is_array(stack, 3) else None
 
 
-@intrinsic
+@_intrinsic
 def put(_: Any, stack: Any, index: Any, block: Any) -> Any:
     """`stack[index] = block`"""
 
@@ -110,13 +111,13 @@ def put(_: Any, stack: Any, index: Any, block: Any) -> Any:
     return (types.void(stack, types.intp, _block), emit) if _is_array(stack, 3) else None
 
 
-@intrinsic
+@_intrinsic
 def full(_: Any, number: Any) -> Any:
     """A block that holds one number throughout."""
     return _block(number), lambda context, builder, _, args: _spread(context, builder, args[0], number)
 
 
-@intrinsic
+@_intrinsic
 def total(_: Any, block: Any) -> Any:
     """`block.sum()`"""
 
@@ -129,7 +130,7 @@ def total(_: Any, block: Any) -> Any:
     return types.float32(_block), emit
 
 
-@intrinsic
+@_intrinsic
 def minimum(_: Any, first: Any, second: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         return builder.select(builder.fcmp_ordered("<", *args), *args)
@@ -137,7 +138,7 @@ def minimum(_: Any, first: Any, second: Any) -> Any:
     return _block(_block, _block), emit
 
 
-@intrinsic
+@_intrinsic
 def exceeds(_: Any, first: Any, second: Any) -> Any:
     """`first > second`, as a block of ones and zeros."""
 
@@ -147,7 +148,7 @@ def exceeds(_: Any, first: Any, second: Any) -> Any:
     return _block(_block, _block), emit
 
 
-@intrinsic
+@_intrinsic
 def at_most(_: Any, first: Any, second: Any) -> Any:
     """`first <= second`, as an int64 whose bit 8 * row + column stands for that element."""
 
@@ -157,7 +158,7 @@ def at_most(_: Any, first: Any, second: Any) -> Any:
     return types.int64(_block, _block), emit
 
 
-@intrinsic
+@_intrinsic
 def bit_count(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda context, builder, _, args: builder.ctpop(args[0])
 

@@ -12,6 +12,9 @@ _AROUND = 5
 """The side of a neighbourhood, which covers the filter."""
 _CLEARANCE = 3
 """Within this many sigmas of the lowest or highest value, noise is folded or clipped, and so too narrow."""
+_EDGE = 3.5
+"""A detail of more sigmas than this is an edge."""
+_QUARTILE = special.ndtri(0.75)
 _FEWEST = 200
 """Pixels that a trustworthy median needs."""
 
@@ -37,10 +40,10 @@ def estimate_sigma(image: ArrayLike) -> float:
 
     values, level = pixels[usable], ndimage.uniform_filter(pixels, _AROUND)[usable]
     clearance = np.minimum(level - values.min(), values.max() - level)
-    spreads = np.abs(details[usable]) / special.ndtri(0.75)
-    sigma = np.median(spreads)
+    sizes = np.abs(details[usable])
+    sigma = np.median(sizes) / _QUARTILE
     for _ in range(2):  # The first estimate is too low where there is much air, and so lets some of it in.
-        clear = spreads[clearance > _CLEARANCE * sigma]
+        clear = sizes[(clearance > _CLEARANCE * sigma) & (sizes < _EDGE * sigma)]
         if len(clear) >= _FEWEST:
-            sigma = np.median(clear)
+            sigma = np.median(clear) / _QUARTILE
     return float(sigma)

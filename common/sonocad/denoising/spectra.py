@@ -54,7 +54,7 @@ def _butterflies(stack: np.ndarray, count: int, span: int) -> None:
 
 @helper
 def analyse(image: np.ndarray, places: np.ndarray, count: int, forward: np.ndarray, spectrum: np.ndarray) -> None:
-    """The spectrum of the blocks at `places`. Haar's transform runs in place: its details of span s lie at s, 3s, ..."""
+    """The spectrum of the blocks at `places`. Haar's runs in place: its details of span s lie at s, 3s, 5s..."""
     matrix, transposed = get(forward, 0), get(forward, 1)
     for index in range(count):
         put(spectrum, index, matrix @ cut(image, places[index, 0], places[index, 1]) @ transposed)

@@ -26,8 +26,8 @@ class Stage(NamedTuple):
     """A coefficient's power is set against this many times its noise variance."""
 
 
-HARD = Stage(BIORTHOGONAL, step=3, group_size=16, limit=8.0, wiener=False, strength=3.0**2)
-WIENER = Stage(COSINE, step=3, group_size=32, limit=2.0, wiener=True, strength=0.4)
+HARD = Stage(BIORTHOGONAL, step=3, group_size=16, limit=32.0, wiener=False, strength=3.0**2)
+WIENER = Stage(COSINE, step=3, group_size=32, limit=8.0, wiener=True, strength=0.45)
 
 
 def run_stage(stage: Stage, noisy: np.ndarray, guide: np.ndarray, spread: Callable = map) -> np.ndarray:
