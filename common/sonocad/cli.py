@@ -170,6 +170,64 @@ def evaluate(
     _run(job)
 
 
+@app.command()
+def features(
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.csv", help="The table to write.")],
+    bin_width: Annotated[
+        float | None, typer.Option(metavar="N", help="The width of a grey level, in the image's units. Default: 25.")
+    ] = None,
+    bin_count: Annotated[int | None, typer.Option(metavar="N", help="A fixed number of grey levels instead.")] = None,
+    filters: Annotated[
+        str | None, typer.Option(metavar="log,wavelet", help="Describe these filtered images too.")
+    ] = None,
+    normalize: Annotated[bool, typer.Option("--normalize", help="Give each image mean 0 and deviation 1.")] = False,
+    resample: Annotated[
+        str | None, typer.Option(metavar="MM", help="A new pixel spacing: one number, or ROW,COLUMN.")
+    ] = None,
+    params: Annotated[
+        Path | None, typer.Option(metavar="FILE.yaml", help="A PyRadiomics parameter file. Options override it.")
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="sonocad, or pyradiomics, which also takes volumes.")
+    ] = None,
+    mask_value: Annotated[
+        int | None, typer.Option(metavar="N", help="The label to take from masks that hold several.")
+    ] = None,
+    columns: Columns = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change any radiomics setting: sigmas=0.5,1."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each core.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.csv and its settings.")] = False,
+) -> None:
+    """Write the radiomic features of each row's region, with PyRadiomics's names and values."""
+    from sonocad import radiomics
+    from sonocad.cohort import DataOptions
+    from sonocad.radiomics.table import write_features
+
+    def job() -> int:
+        options = {
+            "bin_width": bin_width,
+            "bin_count": bin_count,
+            "filters": filters,
+            "normalize": normalize or None,
+            "resample": resample and _value(resample),
+            "engine": engine,
+            "mask_value": mask_value,
+        }
+        given = _values(settings) | {key: value for key, value in options.items() if value is not None}
+        chosen = radiomics.Settings.from_options(given, parameter_file=params)
+        table = DataOptions(columns=_pairs("--column", columns))
+        keep = [params] if params else []
+        return write_features(data, output, chosen, table, overwrite=overwrite, processes=workers, keep=keep)
+
+    _run(job)
+
+
 def _config(
     bundle: str, workflow: str, options: dict[str, Any], settings: Sequence[str] | None, **layers: Any
 ) -> "Config":

@@ -90,7 +90,7 @@ def _groups(
     groups = {("original", "shape2D"): shape(region, spacing)} if "shape2D" in settings.classes else {}
     if all(name.startswith("shape") for name in settings.classes):
         return groups
-    for source, pixels in filtered_images(image, region.box, spacing, settings):
+    for source, pixels in filtered_images(image, region, spacing, settings):
         values = pixels[region.mask]
         values = values if values.dtype.kind == "f" else values.astype(float)
         levels = discretise(values, region, settings)

@@ -1,58 +1,76 @@
-"""The filtered images, computed only as far as the region's box needs them.
+"""The filtered images, computed only as far as the region needs them.
 
-On a flat patch both filters give rounding noise around 0, which is the edge of a bin. So the results have to
-equal those on the whole image bit for bit, and they come from the libraries that PyRadiomics calls.
+On a flat patch both filters give rounding noise around 0, which is the edge of a bin. To put such pixels in
+PyRadiomics's bins, the values come from the libraries that it calls.
 """
 
+import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from sonocad.errors import ImageError
 from sonocad.radiomics.itk import run_filter, to_itk
 from sonocad.radiomics.names import log_name
+from sonocad.radiomics.region import Box, Region, widen
 from sonocad.radiomics.settings import Settings
+
+_REACH = 28
+"""In sigmas. The recursive Gaussian's tail falls as exp(-1.37 x / sigma), so there it is below float64's rounding."""
+_FAINT = 1e-8
+"""As a share of the brightest pixel. Below it, float32 no longer hides the rounding of float64."""
 
 
 def filtered_images(
-    image: np.ndarray, box: tuple[slice, ...], spacing: tuple[float, ...], settings: Settings
+    image: np.ndarray, region: Region, spacing: tuple[float, ...], settings: Settings
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """The name of each image that the settings ask for, and its part in `box`."""
+    """The name of each image that the settings ask for, and its part in the region's box."""
     if settings.original:
-        yield "original", image[box]
+        yield "original", image[region.box]
     if "log" in settings.filters:
-        yield from laplacians(image, box, spacing, settings)
+        for sigma in settings.sigmas:
+            yield log_name(sigma), laplacian(image, region, spacing, sigma)
     if "wavelet" in settings.filters:
-        yield from wavelet_bands(image, box, settings.wavelet)
+        yield from wavelet_bands(image, region.box, settings.wavelet)
 
 
-def laplacians(
-    image: np.ndarray, box: tuple[slice, ...], spacing: tuple[float, ...], settings: Settings
-) -> Iterator[tuple[str, np.ndarray]]:
+def laplacian(image: np.ndarray, region: Region, spacing: tuple[float, ...], sigma: float) -> np.ndarray:
     """ITK's scale-normalised Laplacian of Gaussian, in float32.
 
-    Its filters are recursive, so a line's every pixel counts and no margin is wide enough. But each term is a
-    derivative along one axis, smoothed along the other, and only the lines through the box need smoothing.
+    Its filters are recursive, so even the farthest pixel of a line changes their rounding. That shows only where
+    the result is nearly 0, and only then is the whole image filtered.
     """
-    widest = max(settings.sigmas)
-    if any(length < max(4, np.ceil(widest / step) + 1) for length, step in zip(image.shape, spacing, strict=True)):
+    if any(length < max(4, np.ceil(sigma / step) + 1) for length, step in zip(image.shape, spacing, strict=True)):
         raise ImageError(
             f"The image, {image.shape[1]} x {image.shape[0]} pixels of {spacing[1]:g} x {spacing[0]:g} mm, is too "
-            f"small for a Laplacian of Gaussian with sigma {widest:g} mm. Give smaller sigmas, or check the spacing."
+            f"small for a Laplacian of Gaussian with sigma {sigma:g} mm. Give smaller sigmas, or check the spacing."
         )
-    # ITK is quickest along rows, so the vertical term is that of the transposed image.
-    views = [(to_itk(image, spacing), box, spacing), (to_itk(image.T, spacing[::-1]), box[::-1], spacing[::-1])]
-    for sigma in settings.sigmas:
-        options = {"Sigma": sigma, "NormalizeAcrossScale": True, "Direction": 0}
-        terms = []
-        for view, (rows, columns), steps in views:
-            curvature = run_filter("RecursiveGaussian", view, Order=2, **options)[:, columns].astype(np.float32)
-            smooth = run_filter("RecursiveGaussian", to_itk(curvature.T, steps[::-1]), Order=0, **options)
-            terms.append(smooth[:, rows].astype(float) * (1 / (steps[1] * steps[1])))
-        yield log_name(sigma), (terms[0].T.astype(np.float32) + terms[1]).astype(np.float32)
+    window = widen(region.box, [max(4, math.ceil(_REACH * sigma / step)) for step in spacing])
+    near = image[window]
+    box = tuple(slice(b.start - w.start, b.stop - w.start) for b, w in zip(region.box, window, strict=True))
+    result = _laplacian(near, box, spacing, sigma)
+    if near.size < image.size:
+        brightest = max(float(image.max()), -float(image.min()))
+        if not np.abs(result[region.mask]).min() > _FAINT * brightest:
+            return _laplacian(image, region.box, spacing, sigma)
+    return result
 
 
-def wavelet_bands(image: np.ndarray, box: tuple[slice, ...], wavelet: str) -> Iterator[tuple[str, np.ndarray]]:
+def _laplacian(image: np.ndarray, box: Box, spacing: tuple[float, ...], sigma: float) -> np.ndarray:
+    """Each term is a derivative along one axis, smoothed along the other. Only lines through `box` need smoothing."""
+    gaussian = partial(run_filter, "RecursiveGaussian", Sigma=sigma, NormalizeAcrossScale=True)
+    source, every, (rows, columns) = to_itk(image, spacing), slice(None), box
+    total = np.zeros(image[box].shape, np.float32)
+    for direction, lines, rest in (0, (every, columns), (rows, every)), (1, (rows, every), (every, columns)):
+        curvature = gaussian(source, lines, Order=2, Direction=direction)
+        term = gaussian(to_itk(curvature, spacing), rest, Direction=1 - direction)
+        step = spacing[1 - direction]
+        total += term.astype(float) * (1 / (step * step))
+    return total
+
+
+def wavelet_bands(image: np.ndarray, box: Box, wavelet: str) -> Iterator[tuple[str, np.ndarray]]:
     """One level of the stationary transform. A band's first letter is the filter along the rows."""
     import pywt
 

@@ -41,7 +41,7 @@ def first_order(values: np.ndarray, levels: Levels, *, pixel_area: float, shift:
 
 
 def _quantile(ordered: np.ndarray, share: float) -> float:
-    """Linear between neighbours, from the nearer one, so that it rounds as `np.quantile` does at a tenth of the cost."""
+    """Linear between neighbours, from the nearer one, which rounds as the far slower `np.quantile` does."""
     index, part = divmod((len(ordered) - 1) * share, 1)
     below, above = ordered.item(int(index)), ordered.item(min(int(index) + 1, len(ordered) - 1))
     return below + (above - below) * part if part < 0.5 else above - (above - below) * (1 - part)

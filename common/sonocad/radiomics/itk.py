@@ -9,16 +9,17 @@ import numpy as np
 def to_itk(array: np.ndarray, spacing: Sequence[float]) -> Any:
     import SimpleITK as sitk
 
-    image = sitk.GetImageFromArray(array, isVector=False)
+    image = sitk.GetImageFromArray(np.ascontiguousarray(array), isVector=False)
     image.SetSpacing([float(step) for step in reversed(spacing)])
     return image
 
 
-def run_filter(name: str, image: Any, **options: Any) -> np.ndarray:
-    """Run one of SimpleITK's filters on one thread, since the cores are shared out among images."""
+def run_filter(name: str, image: Any, part: Any = ..., **options: Any) -> np.ndarray:
+    """`part` of what a SimpleITK filter gives. It runs on one thread, since the cores are shared out among images."""
     import SimpleITK as sitk
 
     step = getattr(sitk, f"{name}ImageFilter")()
     for option, value in (options | {"NumberOfThreads": 1, "NumberOfWorkUnits": 1}).items():
         getattr(step, f"Set{option}")(value)
-    return sitk.GetArrayFromImage(step.Execute(image))
+    result = step.Execute(image)  # held by name, since the view does not keep it alive
+    return sitk.GetArrayViewFromImage(result)[part].copy()

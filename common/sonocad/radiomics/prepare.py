@@ -5,7 +5,7 @@ import numpy as np
 from sonocad.errors import ImageError
 from sonocad.images.header import MAX_FRAME_PIXELS
 from sonocad.radiomics.itk import run_filter, to_itk
-from sonocad.radiomics.region import bounding_box
+from sonocad.radiomics.region import bounding_box, widen
 from sonocad.radiomics.settings import Settings
 
 Grid = tuple[np.ndarray, np.ndarray, tuple[float, ...]]
@@ -20,8 +20,7 @@ def prepare(image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], set
         if not np.allclose(spacing, target):
             return _resample(image, mask, spacing, target, settings)
     if target or settings.pre_crop:
-        pad = settings.pad_distance
-        box = tuple(slice(max(side.start - pad, 0), side.stop + pad) for side in bounding_box(mask))
+        box = widen(bounding_box(mask), [settings.pad_distance] * 2)
         return image[box], mask[box], spacing
     return image, mask, spacing
 

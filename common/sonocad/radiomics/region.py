@@ -1,13 +1,21 @@
 """The pixels that features describe."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
 
 from sonocad.errors import ImageError
 
+Box = tuple[slice, ...]
 
-def bounding_box(mask: np.ndarray) -> tuple[slice, ...]:
+
+def widen(box: Box, margins: Sequence[int]) -> Box:
+    """Its ends may lie past the image, as those of a slice may."""
+    return tuple(slice(max(side.start - m, 0), side.stop + m) for side, m in zip(box, margins, strict=True))
+
+
+def bounding_box(mask: np.ndarray) -> Box:
     """The box around a mask that is fit for radiomics. As in PyRadiomics, it must extend along two axes."""
     axes = range(mask.ndim)
     used = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]

@@ -1,7 +1,7 @@
 """What to extract, and how."""
 
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from importlib.util import find_spec
 from numbers import Integral, Real
@@ -76,15 +76,28 @@ class Settings:
             raise Refusal(problems)
 
     @classmethod
-    def from_parameter_file(cls, path: str | Path, **changes: Any) -> Self:
-        """Read a PyRadiomics parameter file, YAML or JSON. `changes` take precedence over it."""
+    def from_parameter_file(cls, path: str | Path) -> Self:
+        """Read a PyRadiomics parameter file, YAML or JSON."""
+        return cls.from_options({}, parameter_file=path)
+
+    @classmethod
+    def from_options(cls, options: Mapping[str, Any], *, parameter_file: str | Path | None = None) -> Self:
+        """From what a user typed, laid over a parameter file if there is one."""
         from sonocad.radiomics.parameter_file import read_parameter_file
 
-        values = read_parameter_file(Path(path))
+        if unknown := [name for name in options if name not in _RULES]:
+            raise Refusal(f"{name} is not a radiomics setting. They are {', '.join(_RULES)}." for name in unknown)
+        if "bin_width" in options and options.get("bin_count") is not None:
+            raise Refusal("Both a bin width and a bin count are given. Keep one of them.")
+        if parameter_file is None:
+            return cls(**options)
+        values = read_parameter_file(Path(parameter_file))
+        if "bin_width" in options:
+            values.pop("bin_count", None)
         try:
-            return cls(**values | changes)
+            return cls(**values | dict(options))
         except Refusal as refusal:
-            raise Refusal(f"With {path}: {problem}" for problem in refusal.problems) from None
+            raise Refusal(f"With {parameter_file}: {problem}" for problem in refusal.problems) from None
 
     def target_spacing(self, dimensions: int) -> tuple[float, ...] | None:
         """`resample` with one value for each axis."""
@@ -133,7 +146,14 @@ def _one_of(choices: Collection[str]) -> Callable[[Any], str]:
 
 
 def _several(convert: Callable[[Any], Any]) -> Callable[[Any], tuple[Any, ...]]:
-    return lambda values: tuple(dict.fromkeys(map(convert, [values] if isinstance(values, str | Real) else values)))
+    """Takes a list, one value, or names between commas. Repeats are dropped."""
+
+    def convert_all(values: Any) -> tuple[Any, ...]:
+        if isinstance(values, str):
+            values = values.replace(",", " ").split()
+        return tuple(dict.fromkeys(map(convert, [values] if isinstance(values, Real) else values)))
+
+    return convert_all
 
 
 def _spacing(value: Any) -> float | tuple[float, ...]:
@@ -162,7 +182,7 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "pre_crop": _FLAG,
     "voxel_array_shift": (_number, "a number"),
     "original": _FLAG,
-    "filters": (_several(_one_of(("log", "wavelet"))), "any of log and wavelet"),
+    "filters": (_several(lambda name: _one_of(("log", "wavelet"))(str(name).lower())), "any of log and wavelet"),
     "sigmas": (_several(_positive), "numbers above 0"),
     "wavelet": (_wavelet, "the name of a discrete wavelet of PyWavelets, such as coif1"),
     "classes": (_several(_one_of(FEATURES)), f"any of {', '.join(FEATURES)}"),

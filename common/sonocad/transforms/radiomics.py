@@ -1,7 +1,6 @@
 """Radiomic features as a transform."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import convert_to_numpy
 
-from sonocad.errors import ImageError, Refusal
+from sonocad.errors import ImageError
 from sonocad.radiomics import Settings, extract, feature_names
 
 
@@ -33,12 +32,7 @@ class Radiomics(Transform):
     """
 
     def __init__(self, *, parameter_file: str | Path | None = None, **settings: Any) -> None:
-        known = [field.name for field in fields(Settings)]
-        if unknown := [name for name in settings if name not in known]:
-            raise Refusal(f"{name} is not a radiomics setting. They are {', '.join(known)}." for name in unknown)
-        self.settings = (
-            Settings.from_parameter_file(parameter_file, **settings) if parameter_file else Settings(**settings)
-        )
+        self.settings = Settings.from_options(settings, parameter_file=parameter_file)
         self.names = feature_names(self.settings)
 
     def __call__(

@@ -1,0 +1,165 @@
+"""`sonocad features`: a table of scans in, a table of features out."""
+
+import csv
+import io
+import logging
+import math
+import platform
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from importlib.metadata import version
+from pathlib import Path
+
+from sonocad import __version__
+from sonocad.cohort import Case, DataOptions, read_cohort
+from sonocad.cohort.reader import TABLE_NAME
+from sonocad.errors import Refusal
+from sonocad.files import atomic, write_json
+from sonocad.progress import progress
+from sonocad.radiomics.names import feature_names
+from sonocad.radiomics.rows import Plan, measure_row, plan_row
+from sonocad.radiomics.settings import Settings
+from sonocad.radiomics.workers import ROWS_PER_TASK, usable_cores, workers
+
+logger = logging.getLogger(__name__)
+
+_DEFAULTS = DataOptions()
+_PACKAGES = ("numpy", "numba", "PyWavelets", "SimpleITK", "pillow")
+_FAILURES_SHOWN = 5
+
+
+def write_features(
+    data: Path,
+    output: Path,
+    settings: Settings,
+    options: DataOptions = _DEFAULTS,
+    *,
+    overwrite: bool = False,
+    processes: int | None = None,
+    keep: Sequence[Path] = (),
+) -> int:
+    """Write a row of features for each row of DATA, and the settings beside them. Returns how many rows failed.
+
+    Args:
+        processes: By default, one for each core.
+        keep: Further inputs that must not be replaced.
+    """
+    mask_value = settings.mask_value if options.mask_value is None else options.mask_value
+    cohort = read_cohort(data, replace(options, reads_folds=False, mask_value=mask_value))
+    cases, record = cohort.cases, output.with_suffix(".settings.json")
+    problems = cohort.problems + _output_problems(output, record, [cohort.source, *keep], cases, overwrite=overwrite)
+    if cohort.source.is_dir() and output.resolve() == (data / TABLE_NAME).resolve():
+        problems.append(f"{output} would be taken for the folder's table from now on. Give another name.")
+    if not any(case.has_mask or case.roi or case.fault for case in cases):
+        problems.append(
+            f"No scan of {cohort.source} has a region to describe. Add a column `mask` or `roi`, "
+            "or name yours with --column mask=NAME."
+        )
+    if problems:
+        raise Refusal(problems)
+
+    count = min(processes or usable_cores(), math.ceil(len(cases) / ROWS_PER_TASK))
+    failures: list[str] = []
+    with atomic(output) as partial, workers(count) as starmap:
+        plans = list(starmap(plan_row, ((case, settings) for case in cases)))
+        layout = _Layout(cases, plans, settings)
+        _warn(plans, settings)
+        lines = starmap(_line, ((case, plan, settings, layout) for case, plan in zip(cases, plans, strict=True)))
+        with partial.open("w", newline="", encoding=_encoding(cases)) as stream, progress() as report:
+            stream.write(_csv_line(layout.columns))
+            for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
+                stream.write(line)
+                failures += [f"{case.where}: {error}"] if error else []
+                report(done / len(cases), "Features")
+        packages = (*_PACKAGES, *["pyradiomics"] * (settings.engine == "pyradiomics"))
+        facts = {
+            "sonocad": __version__,
+            "settings": asdict(settings) | {"mask_value": mask_value, "columns": options.named},
+            "rows": len(cases),
+            "failed": len(failures),
+            "rows_without_spacing": sum(not plan.has_spacing for plan in plans if not plan.error),
+            "versions": {"python": platform.python_version(), **{name: version(name) for name in packages}},
+        }
+        write_json(record, facts)
+
+    logger.info("%d features of %d images: %s", len(layout.features), len(cases) - len(failures), output)
+    if failures:
+        logger.warning("%d of %d rows failed; see `error`.", len(failures), len(cases))
+        for failure in failures[:_FAILURES_SHOWN]:
+            logger.warning("- %s", failure)
+    return len(failures)
+
+
+class _Layout:
+    """The columns. `frame` and `region` are there only where they have something to say."""
+
+    def __init__(self, cases: Sequence[Case], plans: Sequence[Plan], settings: Settings) -> None:
+        kinds = sorted({plan.dimensions for plan in plans if not plan.error}) or [2]
+        self.features = list(dict.fromkeys(name for n in kinds for name in feature_names(settings, dimensions=n)))
+        frame = ["frame"] * any(plan.frame is not None for plan in plans)
+        region = ["region"] * any(_region(case) == "roi" for case in cases)
+        self.columns = ["image", *frame, *region, *self.features, "error"]
+
+
+def _line(case: Case, plan: Plan, settings: Settings, layout: _Layout) -> tuple[str, str | None]:
+    """A row as text, and its error. Workers format it, since that takes a tenth of the time."""
+    outcome = measure_row(case, plan, settings)
+    cells = {"image": _text(case.name), "frame": plan.frame, "region": _region(case), "error": _text(outcome.error)}
+    return _csv_line([cells.get(name, outcome.features.get(name)) for name in layout.columns]), outcome.error
+
+
+def _region(case: Case) -> str | None:
+    return "mask" if case.has_mask else "roi" if case.roi else None
+
+
+def _csv_line(cells: Sequence[object]) -> str:
+    line = io.StringIO()
+    csv.writer(line).writerow(cells)
+    return line.getvalue()
+
+
+def _text(text: str | None) -> str | None:
+    """A spreadsheet would run some text as a formula."""
+    return f"'{text}" if text and re.match(r"[=+\-@\t\r]", text) else text
+
+
+def _encoding(cases: Sequence[Case]) -> str:
+    """Without a byte-order mark Excel garbles accents, and with one some scripts miss the first column."""
+    texts = (str(text) for case in cases for text in (case.name, case.image, *case.masks, case.fault))
+    return "utf-8" if all(text.isascii() for text in texts) else "utf-8-sig"
+
+
+def _output_problems(
+    output: Path, record: Path, inputs: Sequence[Path], cases: Sequence[Case], *, overwrite: bool
+) -> list[str]:
+    if output.is_dir() or output.suffix.lower() != ".csv":
+        return [f"{output} is not the name of a CSV file. Give one such as features.csv."]
+    problems = []
+    for file in filter(Path.exists, (output, record)):
+        sources = (*inputs, *(path for case in cases for path in (case.image, *case.masks)))
+        if any(_same_file(file, source) for source in sources):
+            problems.append(f"{file} is an input, and would be replaced. Give another name for the output.")
+        elif file.is_dir() or not overwrite:
+            problems.append(f"{file} exists. Give another name for the output, or add --overwrite to replace it.")
+    return problems[:1]
+
+
+def _same_file(file: Path, other: Path) -> bool:
+    try:
+        return file.samefile(other)
+    except (OSError, ValueError):
+        return False
+
+
+def _warn(plans: Sequence[Plan], settings: Settings) -> None:
+    if "shape" in settings.classes and "shape2D" not in settings.classes and any(p.dimensions == 2 for p in plans):
+        logger.warning("The class `shape` is for volumes. For the shape of 2D regions, add `shape2D`.")
+    known = [plan.has_spacing for plan in plans if not plan.error]
+    if any(known) and not all(known):
+        logger.warning(
+            "%d of %d images have no pixel spacing, so their sizes are in pixels and the others' in millimetres. "
+            "Fill in `spacing_mm`.",
+            known.count(False),
+            len(known),
+        )
