@@ -17,6 +17,10 @@ Report = Callable[[float, str], None]
 SECONDS_BETWEEN_LINES = 15
 
 
+def silent(done: float, text: str) -> None:
+    """A `Report` that shows nothing."""
+
+
 def part(report: Report, start: float, end: float, name: str = "") -> Report:
     """Let a step count from 0 to 1 while it fills `start` to `end` of the whole job."""
     return lambda done, text: report(start + done * (end - start), ", ".join(filter(None, (name, text))))

@@ -121,13 +121,14 @@ class Config:
 
     @property
     def region(self) -> Region:
-        return self.extension.get("region", "none")
+        """As the metadata declares it, unless an overlay brings a model that takes another."""
+        return self.content.get("region") or self.extension.get("region", "none")
 
     def data_options(self) -> DataOptions:
         """The settings that say how to read a table."""
         return DataOptions.from_settings(self.content)
 
-    def model_settings(self, sizes: Mapping[str, int]) -> dict[str, Any]:
+    def model_settings(self, sizes: Mapping[str, Any]) -> dict[str, Any]:
         """Of a training config, all that the inference config shares, so that both describe one model."""
         inference = read_json(_config_file(self.folder, "inference"))
         shared = {key: self.content[key] for key in inference if key in self.content and key not in _NOT_OF_THE_MODEL}

@@ -19,9 +19,13 @@ def running_workflow() -> ConfigWorkflow:
     raise Refusal("This config is being read outside `monai.bundle`. Set `bundle_root` to the bundle's folder.")
 
 
+def bundle_folder(workflow: ConfigWorkflow) -> Path:
+    return Path(workflow.config_root_path).absolute().parent
+
+
 def find_root() -> str:
     """The folder of the running bundle. The zoo's usual "." would make all bundles share one `models/`."""
-    return str(Path(running_workflow().config_root_path).absolute().parent)
+    return str(bundle_folder(running_workflow()))
 
 
 def best_device() -> torch.device:

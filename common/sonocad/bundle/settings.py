@@ -3,11 +3,13 @@
 import difflib
 import inspect
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, get_args
 
 import torch
 from jsonschema import Draft202012Validator
+
+from sonocad.cohort.case import Region
 
 TEXT_SETTINGS = frozenset(
     {"dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive", "columns", "merge", "drop"}
@@ -27,10 +29,13 @@ _SHARED: dict[str, Any] = {
     **dict.fromkeys(("epochs", "batch_size", "val_interval"), _COUNT),
     **dict.fromkeys(("overwrite", "distinct_patients"), _FLAG),
     "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},
+    "region": {"enum": list(get_args(Region)), "description": "left as the bundle's config has it"},
     "mask_value": {"type": ["integer", "null"], "description": "a whole number"},
     "seed": {"type": "integer", "minimum": 0, "maximum": 2**32 - 1, "description": "a whole number from 0"},
     "workers": {"type": "integer", "minimum": 0, "description": "a whole number from 0"},
-    "fold_count": {"type": "integer", "minimum": 2, "description": "a whole number from 2"},
+    **dict.fromkeys(
+        ("fold_count", "inner_fold_count"), _COUNT | {"minimum": 2, "description": "a whole number from 2"}
+    ),
     "learning_rate": {"type": "number", "exclusiveMinimum": 0, "description": "a number above 0"},
     "validation_share": {
         "type": "number",
@@ -89,7 +94,7 @@ def coerce(key: str, value: Any, default: Any) -> Any:
     return str(value) if isinstance(value, torch.device) else value
 
 
-def unknown_setting(key: str, known: Mapping[str, Any]) -> str:
+def unknown_setting(key: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(re.split("#|::", key)[-1], [name for name in known if name[0] != "_"], 1)
     remedy = f"Did you mean {close[0]!r}?" if close else "The settings stand at the top of the bundle's config."
     return f"There is no setting {key!r}. {remedy}"
@@ -100,19 +105,18 @@ def check_settings(
 ) -> Iterator[tuple[str, str]]:
     """Each bad key of `content` with its problem, given the bundle's own config and its schemas for settings."""
     definitions = repr({key: value for key, value in content.items() if key not in TEXT_SETTINGS})
-    used = set(re.findall(r"[@%](\w+)", definitions))
+    used = set(re.findall(r"(?:[@%]|'(?:job|before|after)': ')(\w+)", definitions))
     for key, value in content.items():
         schema = schemas.get(key) or _SHARED.get(key)
-        if key not in defaults:
-            if key not in used and not _SET_BY_HOSTS.fullmatch(key):
-                yield key, unknown_setting(key, defaults)
-        elif key in SET_BY_THE_RUNNER and value != defaults[key]:
+        if key not in defaults and key not in used and not _SET_BY_HOSTS.fullmatch(key):
+            yield key, unknown_setting(key, content.keys() & used | defaults.keys())
+        elif key in SET_BY_THE_RUNNER and value != defaults.get(key, value):
             yield key, f"{key!r} is filled in while the bundle runs, and cannot be set."
         elif key == "device" and not _available(value):
             yield key, f"The device {value!r} is not available here. Leave the setting out, or use 'cpu'."
         elif schema and not Draft202012Validator(schema).is_valid(value):
             yield key, f"The setting {key!r} is {value!r}. It must be {schema['description']}."
-        elif not schema:
+        elif not schema and key in defaults:
             yield from ((key, problem) for problem in _unknown_below(key, value, defaults[key]))
 
 

@@ -1,6 +1,6 @@
 """One row of the user's table, and the rows together."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -8,8 +8,9 @@ from typing import Any, Literal, Self
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1 in pixels of the image as displayed, end excluded."""
 
-Region = Literal["none", "optional", "required"]
-"""Whether a bundle takes the user's region. An optional one is `roi`; a required one also `box` or the mask."""
+Region = Literal["none", "optional", "required", "crop", "outline"]
+"""What a bundle takes of the user's regions: nothing; `roi` if there is one; always `roi`; `roi`, else `box`, else the
+mask's box, if there is one; or the mask itself and `roi`, if there are any."""
 
 COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "box", "frame", "spacing_mm", "site", "date")
 
@@ -86,23 +87,35 @@ class Case:
     def has_mask(self) -> bool:
         return bool(self.masks) or self.dotted
 
+    @property
+    def mask_source(self) -> str | list[str]:
+        return DOTS if self.dotted else [str(path) for path in self.masks]
+
     def inputs(self, *, region: Region = "none") -> dict[str, Any]:
-        """What a model may see of a case that it is to predict: no label and no reference mask."""
+        """What a model may see of a case that it is to predict: no label, and a mask only as `region` says."""
         inputs = {"image": str(self.image), "frame": self.frame, "spacing_mm": self.spacing_mm}
         if region == "none":
             return inputs
-        return inputs | {"roi": self.roi if region == "optional" else self.roi or self.box or self.mask_box}
+        if region == "outline":
+            inputs |= {"outline": self.mask_source, "mask_value": self.mask_value}
+        return inputs | {"roi": (self.roi or self.box or self.mask_box) if region == "crop" else self.roi}
 
     def targets(self, classes: Sequence[str] = ()) -> dict[str, Any]:
         """What a model learns from. A missing label is -1."""
         return {
             "label": classes.index(self.label) if self.label in classes else -1,
-            "mask": DOTS if self.dotted else [str(path) for path in self.masks],
+            "mask": self.mask_source,
             "mask_value": self.mask_value,
             "has_target": self.mask_box is not None,
             "box": self.box or self.mask_box,
             "group": self.group,
         }
+
+
+def number_cases(cases: list[Case]) -> None:
+    """Give each case the code that stands for it in overlays and reports."""
+    for number, case in enumerate(cases, 1):
+        case.code = f"case-{number:04d}"
 
 
 @dataclass(kw_only=True)
@@ -113,6 +126,14 @@ class Cohort:
     """Faults of the table as a whole. Those of one row are on its case."""
     left_out: dict[str, int] = field(default_factory=dict)
     """The number of rows left out, by reason."""
+
+    def leave_out(self, reason: str, unwanted: Callable[[Case], bool]) -> None:
+        """Drop and count some rows, unless that is all of them. Faulty rows stay, to be reported."""
+        kept = [case for case in self.cases if case.fault or not unwanted(case)]
+        if 0 < len(kept) < len(self.cases):
+            self.left_out[reason] = len(self.cases) - len(kept)
+            self.cases = kept
+            number_cases(kept)
 
     @property
     def all_problems(self) -> list[str]:

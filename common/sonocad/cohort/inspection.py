@@ -7,11 +7,11 @@ from collections.abc import Callable
 import numpy as np
 from scipy.cluster.hierarchy import DisjointSet
 
-from sonocad.cohort.case import Box, Case, Cohort
+from sonocad.cohort.case import Box, Case, Cohort, number_cases
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
-from sonocad.progress import Report
+from sonocad.progress import Report, silent
 
 MaskReader = Callable[[Case, Scan], np.ndarray]
 
@@ -21,13 +21,7 @@ def bounding_box(mask: np.ndarray) -> Box | None:
     return (int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1) if rows.size else None
 
 
-def number_cases(cases: list[Case]) -> None:
-    """Give each case the code that stands for it in overlays and reports."""
-    for number, case in enumerate(cases, 1):
-        case.code = f"case-{number:04d}"
-
-
-def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, report: Report = lambda done, text: None) -> None:
+def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, report: Report = silent) -> None:
     """Fill in each case's fault or digests, its patient where DICOM names one, and its group."""
     number_cases(cohort.cases)
     for index, case in enumerate(cohort.cases):

@@ -35,12 +35,17 @@ class Task:
     @property
     def normal(self) -> str | None:
         """The class without a lesion, where there are also lesions to tell apart."""
-        normal = [name for name in self.classes if name.casefold() in _NORMAL and name != self.positive]
-        return normal[0] if normal and len(self.classes) > 2 else None
+        return None if self.normal_index is None else self.classes[self.normal_index]
 
     @property
     def normal_index(self) -> int | None:
-        return None if self.normal is None else self.classes.index(self.normal)
+        return self.lesion_free_index if len(self.classes) > 2 else None
+
+    @property
+    def lesion_free_index(self) -> int | None:
+        """The class that is named normal or healthy."""
+        normal = [name for name in self.classes if name.casefold() in _NORMAL and name != self.positive]
+        return self.classes.index(normal[0]) if normal else None
 
     @property
     def healthy_index(self) -> int | None:

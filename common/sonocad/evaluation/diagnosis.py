@@ -67,14 +67,18 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
     commonest = np.full_like(truth, np.bincount(truth).argmax())
     bootstrap = Bootstrap(calls.groups)
     weights, everyone = bootstrap.weights, np.ones(len(truth), bool)
+    right = (called == truth) & ~calls.unfound
     matrix = metrics.confusion(weights, truth, called, classes)
     trivial = metrics.confusion(weights[:1], truth, commonest, classes)
     figures: dict[str, Figure] = {
-        "accuracy": bootstrap.mean((called == truth) & ~calls.unfound, everyone, baseline=commonest == truth),
+        "accuracy": bootstrap.mean(right, everyone, baseline=commonest == truth),
         "balanced_accuracy": bootstrap.figure(
             metrics.balanced_accuracy(matrix), baseline=metrics.balanced_accuracy(trivial)[0], n=len(truth)
         ),
     }
+    if task.normal_index is not None and (lesion := truth != task.normal_index).any():
+        usual = np.bincount(truth[lesion]).argmax()
+        figures["lesion_accuracy"] = bootstrap.mean(right, lesion, baseline=usual == truth)
     if task.positive_index is None:
         each = [metrics.auc(weights, calls.probabilities[:, c], truth == c, everyone) for c in np.unique(truth)]
         figures["macro_auc"] = bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth))

@@ -2,10 +2,11 @@
 
 import numpy as np
 import torch
-from torch import nn
+
+from sonocad.heads.fitted import Fitted
 
 
-class Logistic(nn.Module):
+class Logistic(Fitted):
     """Log-probabilities of `classes`. It is fitted on standardised features, with the scaling folded in."""
 
     weights: torch.Tensor
@@ -25,7 +26,7 @@ class Logistic(nn.Module):
 
         features, classes = rows.double().cpu().numpy(), labels.long().cpu().numpy()
         present = np.unique(classes)
-        weights, bias = np.zeros(self.weights.shape), np.full(len(self.bias), -20.0)
+        weights, bias = np.zeros((rows.shape[1], len(self.bias))), np.full(len(self.bias), -20.0)
         bias[present] = 0
         if len(present) > 1:
             mean, scale = features.mean(0), features.std(0) + 1e-6
@@ -34,5 +35,4 @@ class Logistic(nn.Module):
             columns = present[-len(fitted.coef_) :]
             weights[:, columns] = (fitted.coef_ / scale).T
             bias[columns] = fitted.intercept_ - mean @ weights[:, columns]
-        self.weights.copy_(torch.from_numpy(weights))
-        self.bias.copy_(torch.from_numpy(bias))
+        self.store(weights=weights, bias=bias)

@@ -11,6 +11,7 @@ from sonocad.bundle import Config
 from sonocad.cohort import Box, Case, Task
 from sonocad.networks import Model
 from sonocad.networks.decision import call
+from sonocad.networks.model import REGIONS
 from sonocad.progress import Report
 
 
@@ -32,6 +33,8 @@ class Prediction:
     """Of the largest lesion, where the spacing is known."""
     unfamiliar: bool | None = None
     """Whether the scan is unlike the training scans, from a model that can tell."""
+    region: str | None = None
+    """What the diagnosis was taken from, for a model in which that varies."""
     dice: float | None = None
     """Against the reference mask, where that holds a lesion."""
     baseline_dice: float | None = None
@@ -77,6 +80,8 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
         prediction.predicted = task.classes[index]
     if "unfamiliar" in output:
         prediction.unfamiliar = bool(output["unfamiliar"])
+    if "region" in output:
+        prediction.region = REGIONS[output["region"]]
     if "mask" in output:
         prediction.mask_area = int(output["mask"].count_nonzero())
     if len(output.get("boxes", ())):

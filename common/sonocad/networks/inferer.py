@@ -1,4 +1,4 @@
-"""The inferer of a model that is one network."""
+"""Inferers: for a model that is one network, and for one with stages of its own."""
 
 from typing import Any
 
@@ -25,5 +25,20 @@ class MirrorInferer(Inferer):
         if "mask" in outputs:
             outputs["mask"] = outputs["mask"].sigmoid()
         if "logits" in outputs:
+            outputs["probabilities"] = network.decision(outputs["logits"])
+        return outputs
+
+
+class StagesInferer(Inferer):
+    """Run all stages of a model through its `predict`, which takes one image and `options`."""
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options
+
+    @torch.no_grad()
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> dict[str, torch.Tensor]:
+        (image,) = inputs.as_subclass(torch.Tensor)
+        outputs = network.predict(image, **self.options)
+        if "logits" in outputs and "probabilities" not in outputs:
             outputs["probabilities"] = network.decision(outputs["logits"])
         return outputs

@@ -3,17 +3,21 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import nn
 
 from sonocad.cohort.labels import Task
 from sonocad.errors import Refusal
+from sonocad.heads import Fitted
 from sonocad.networks.decision import Decision
 
 Output = Literal["probabilities", "mask", "boxes"]
-Sizes = Mapping[str, int]
+Sizes = Mapping[str, Any]
+
+REGIONS = ("given mask", "predicted mask", "roi", "detection", "scan area", "whole image")
+"""Where a model can have taken its diagnosis from."""
 
 _UNTRAINED = Task(classes=("0", "1"), positive="1", masks=True, boxes=True)
 
@@ -32,8 +36,8 @@ class Model(nn.Module):
     """The base of every bundle's network.
 
     `monai.bundle.load` skips, in silence, any tensor whose shape differs from the fresh module's. So all that
-    decides a shape goes into `sizes`, which a run writes into its `network_def`. A stage that fits something
-    whose size depends on the data, such as a forest, stores it with `set_fitted`.
+    decides a shape goes into `sizes`, which a run writes into its `network_def`. Whatever takes its size from
+    the data, such as a forest, is a `Fitted` head, and the constructor ends with `shape_heads`.
 
     A subclass says in `outputs` what it was trained for. Its bundle's inferer gives, for a batch of one image:
 
@@ -41,7 +45,8 @@ class Model(nn.Module):
     - for "mask": `mask` (1, 1, row, column), from 0 to 1
     - for "boxes": `boxes` (1, n, 4) as x0 y0 x1 y1, and `box_scores` (1, n)
 
-    It may add `heat`, a map like `mask` for overlays, and `unfamiliar` (1,), true for a scan unlike its training data.
+    It may add `heat`, a map like `mask` for overlays; `unfamiliar` (1,), true for a scan unlike its training data;
+    and `region` (1,), an index into `REGIONS`.
     """
 
     task_json: torch.Tensor
@@ -66,17 +71,31 @@ class Model(nn.Module):
     def set_task(self, task: Task) -> None:
         self.task_json.copy_(torch.tensor(list(_encode(task))))
 
-    def declare_fitted(self, name: str, *trailing: int, dtype: torch.dtype = torch.float32) -> None:
-        """In a constructor: add a buffer whose first dimension is only known once it has been fitted."""
-        self.register_buffer(name, torch.zeros(self.sizes.setdefault(name, 0), *trailing, dtype=dtype))
+    def shape_heads(self) -> None:
+        """Last in a constructor: give the buffers of each `Fitted` head their stored shapes."""
+        for head, name, path in self._fitted_buffers():
+            if path in self.sizes:
+                head.store(**{name: torch.zeros(self.sizes[path])})
 
-    def set_fitted(self, name: str, values: torch.Tensor) -> None:
-        setattr(self, name, values.to(self.get_buffer(name)))
-        self.sizes[name] = len(values)
+    def fitted_sizes(self) -> dict[str, Any]:
+        """The `sizes` that build a module into which this one's state dict fits."""
+        return self.sizes | {path: list(head.get_buffer(name).shape) for head, name, path in self._fitted_buffers()}
+
+    def _fitted_buffers(self) -> list[tuple[Fitted, str, str]]:
+        return [
+            (head, name, f"{path}.{name}")
+            for path, head in self.named_modules()
+            if isinstance(head, Fitted)
+            for name, _ in head.named_buffers(recurse=False)
+        ]
 
     def start_from(self, earlier: "Model") -> None:
         """Take over what an earlier model has learnt, before fine-tuning."""
         raise Refusal("This bundle cannot be fine-tuned. Leave out `start_from`.")
+
+
+def region_output(name: str) -> torch.Tensor:
+    return torch.tensor([REGIONS.index(name)])
 
 
 def _encode(task: Task) -> bytes:

@@ -9,8 +9,8 @@ import torch
 from sonocad.errors import Refusal
 
 
-def load_pretrained(name: str, *, sha256: str, **options: Any) -> Any:
-    """Download a backbone, or take it from the cache, and check that it is the one that the model was built on."""
+def load_pretrained(name: str, *, sha256: str | None = None, **options: Any) -> Any:
+    """Download a backbone, or take it from the cache. A model that does not store it checks it by `sha256`."""
     import timm
 
     try:
@@ -18,9 +18,9 @@ def load_pretrained(name: str, *, sha256: str, **options: Any) -> Any:
     except Exception as error:  # The hub's client and timm raise many kinds, and all mean the same here.
         raise Refusal(
             f"The pretrained weights {name!r} could not be loaded ({type(error).__name__}). They are downloaded "
-            "once from huggingface.co: check the name and the connection."
+            "once, most from huggingface.co: check the name and the connection."
         ) from error
-    if (found := weights_digest(backbone.state_dict())) != sha256:
+    if sha256 is not None and (found := weights_digest(backbone.state_dict())) != sha256:
         raise Refusal(
             f"The pretrained weights {name!r} have the SHA-256 {found}, not {sha256}. A trained model needs its "
             "own backbone: download it again. To train on these weights, set backbone_sha256."

@@ -51,13 +51,14 @@ class CaseFiles:
             probability = prediction.probabilities[self.task.classes.index(prediction.predicted)]
             caption.append(f"{prediction.predicted} (p = {probability:.2f})")
         size = f", {prediction.diameter_mm:.1f} mm" if prediction.diameter_mm else ""
+        source = f", from the {prediction.region}" if prediction.region else ""
         overlay = draw_overlay(
             redact(scan.display(), region=scan.header.region),
             mask=mask,
             reference=reference,
             box=prediction.box,
             heat=maps.get("heat"),
-            caption=": ".join(caption) + size,
+            caption=": ".join(caption) + size + source,
             note="; ".join(filter(None, (note, "unlike the training scans" if prediction.unfamiliar else None))),
         )
         (self.folder / overlay_path(case)).parent.mkdir(parents=True, exist_ok=True)

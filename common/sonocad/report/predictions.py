@@ -27,6 +27,7 @@ def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[P
             "box_score": prediction.box_score,
             "error": prediction.error,
             "unfamiliar": None if prediction.unfamiliar is None else int(prediction.unfamiliar),
+            "region": prediction.region,
             "diameter_mm": prediction.diameter_mm and round(prediction.diameter_mm, 2),
             "area_mm2": prediction.area_mm2 and round(prediction.area_mm2, 2),
             "label": case.label,
@@ -37,7 +38,7 @@ def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[P
         }
         for case, prediction in zip(cases, predictions, strict=True)
     ]
-    where_known = {"unfamiliar", "diameter_mm", "area_mm2", "label", "patient", "fold", "note"}
+    where_known = {"unfamiliar", "region", "diameter_mm", "area_mm2", "label", "patient", "fold", "note"}
     columns = [name for name in rows[0] if name not in where_known or any(row[name] is not None for row in rows)]
     # Without a byte-order mark Excel garbles accents, and with one some scripts miss the first column.
     encoding = "utf-8" if repr(rows).isascii() else "utf-8-sig"

@@ -6,6 +6,7 @@ from typing import Any
 NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
+    "lesion_accuracy": "Accuracy over lesions",
     "auc": "AUC",
     "macro_auc": "AUC, mean over classes",
     "sensitivity": "Sensitivity",

@@ -14,14 +14,17 @@ class JointLoss(nn.Module):
     """a * class cross-entropy + b * Dice loss + c * pixel cross-entropy, for `weights` (a, b, c).
 
     Each term covers only the cases that have its annotation: a missing mask is not an empty one.
-    Dice is taken over the whole batch, since an image without a lesion has no Dice of its own to improve.
+    Dice is taken over the whole batch, since an image without a lesion has no Dice of its own to improve. With
+    `per_image` it is the mean over the images that have one, so that small lesions count as much as large ones.
     """
 
-    def __init__(self, *, weights: tuple[float, float, float], label_smoothing: float = 0.0) -> None:
+    def __init__(
+        self, *, weights: tuple[float, float, float], label_smoothing: float = 0.0, per_image: bool = False
+    ) -> None:
         super().__init__()
         self.weights = weights
         self.label_smoothing = label_smoothing
-        self.dice = DiceLoss(sigmoid=True, batch=True)
+        self.dice = DiceLoss(sigmoid=True, batch=not per_image)
 
     def forward(self, outputs: Mapping[str, torch.Tensor], targets: Mapping[str, torch.Tensor]) -> torch.Tensor:
         class_weight, dice_weight, pixel_weight = self.weights
@@ -32,7 +35,8 @@ class JointLoss(nn.Module):
             loss = loss + class_weight * F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
         if "mask" in outputs and (outlined := targets["has_mask"]).any():
             logits, masks = outputs["mask"][outlined], targets["mask"][outlined].clamp(0, 1)
-            loss = loss + dice_weight * self.dice(logits, masks)
+            if (scored := masks.flatten(1).any(1) | self.dice.batch).any():
+                loss = loss + dice_weight * self.dice(logits[scored], masks[scored])
             loss = loss + pixel_weight * F.binary_cross_entropy_with_logits(logits, masks)
         return loss
 

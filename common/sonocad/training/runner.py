@@ -3,7 +3,11 @@
 A training config lists its `stages`. Each is a dictionary with a `name`, the id of its `job`, a relative
 `cost` for the progress bar, and whatever else the config reads from it as `@stage#...`. A job is a `Trainer`,
 which is checkpointed after every epoch, or any callable, which changes `@network` in place. Each job is built
-only when its turn comes, so it can use what the stages before it have learnt.
+only when its turn comes, so it can use what the stages before it have learnt. The list too is built anew after each
+stage, so that a search can decide how to go on.
+
+A stage may also have `before` and `after`, the ids of callables around its job; `when`, which leaves it out if false;
+and `checkpoint_every`, for epochs that are quicker than saving. What a callable returns is recorded among `choices`.
 """
 
 from collections.abc import Sequence
@@ -20,7 +24,7 @@ from sonocad.bundle.weights import save_tensors
 from sonocad.cohort import Case, Split, Task
 from sonocad.errors import Refusal, SonocadError, root_cause
 from sonocad.networks import Model, Sizes, task_sizes
-from sonocad.progress import Report, part
+from sonocad.progress import Report, part, silent
 from sonocad.training.trainer import Trainer
 
 
@@ -28,10 +32,12 @@ from sonocad.training.trainer import Trainer
 class Workspace:
     """What a config gets as `@workspace`."""
 
-    report: Report = lambda done, text: None
+    report: Report = silent
     """For a long callable to say how far it is."""
     memory: dict[str, Any] = field(default_factory=dict)
     """Shared by the stages of one model. A resume starts it empty, so it holds only what can be worked out again."""
+    saved: dict[str, Any] = field(default_factory=dict)
+    """Tensors and plain values that pass from stage to stage in the checkpoint, and not into the model."""
 
 
 @dataclass
@@ -44,9 +50,12 @@ class Fit:
     """The state of the stage in progress."""
     history: list[dict[str, Any]] = field(default_factory=list)
     """The losses of each epoch."""
+    saved: dict[str, Any] = field(default_factory=dict)
+    choices: dict[str, Any] = field(default_factory=dict)
+    """What the stages chose, and on what grounds."""
 
     def save(self, path: Path) -> None:
-        state = vars(self) | {"model": self.model.state_dict(), "sizes": self.model.sizes}
+        state = vars(self) | {"model": self.model.state_dict(), "sizes": self.model.fitted_sizes()}
         save_tensors(path, state)
 
     @classmethod
@@ -69,20 +78,24 @@ def fit_model(
 ) -> Fit:
     """Train one model on `split.train`, from `checkpoint` if that exists. It never sees `split.test`."""
     fit = Fit.load(config, checkpoint) if checkpoint.is_file() else Fit(_new_model(config, task, earlier))
-    stages = config.build(network=fit.model)["stages"]
-    costs = np.cumsum([0, *(stage.get("cost", 1) for stage in stages)])
-    workspace = Workspace()
-    for index, stage in list(enumerate(stages))[fit.stages_done :]:
+    workspace = Workspace(saved=fit.saved)
+    while (index := fit.stages_done) < len(stages := _stages(config, fit.model, split, workspace)):
+        stage, costs = stages[index], np.cumsum([0, *(stage.get("cost", 1) for stage in stages)])
         seed = int(np.random.SeedSequence([config["seed"], index]).generate_state(1)[0])
         torch.manual_seed(seed)
         step = part(report, costs[index] / costs[-1], costs[index + 1] / costs[-1], stage["name"])
-        job = _stage_components(config, fit.model, split, stage, cache_dir, workspace)[stage["job"]]
-        if isinstance(job, Trainer):
-            job.seed, workspace.report = seed, lambda done, text: None
-            _train(job, fit, name=stage["name"], checkpoint=checkpoint, report=step)
+        components = _stage_components(config, fit.model, split, stage, cache_dir, workspace)
+        workspace.report = silent
+        if "before" in stage and not fit.trainer:
+            components[stage["before"]]()
+        if isinstance(job := components[stage["job"]], Trainer):
+            job.seed = seed
+            _train(job, fit, stage=stage, checkpoint=checkpoint, report=step)
         else:
             workspace.report = step
-            job()
+            fit.choices |= job() or {}
+        if "after" in stage:
+            fit.choices |= components[stage["after"]]() or {}
         fit.stages_done, fit.trainer = index + 1, None
         fit.save(checkpoint)
     workspace.memory.clear()
@@ -94,7 +107,8 @@ def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | N
     """Build the model and every job without running any, so that a bad setting is refused before training."""
     try:
         model = _new_model(config, task, earlier)
-        for stage in config.build(network=model)["stages"]:
+        # Stages that differ only in their numbers, as those of a search do, are built once.
+        for stage in {stage["job"]: stage for stage in _stages(config, model, split, Workspace())}.values():
             job = _stage_components(config, model, split, stage, None, Workspace())[stage["job"]]
             if isinstance(job, Trainer) and job.state.max_epochs < 1:
                 raise Refusal(f"The stage {stage['name']!r} would train nothing. Set max_epochs to 1 or more.")
@@ -118,6 +132,11 @@ def _new_model(config: Config, task: Task, earlier: Model | None) -> Model:
     return model
 
 
+def _stages(config: Config, model: Model, split: Split, workspace: Workspace) -> list[dict[str, Any]]:
+    stages = _stage_components(config, model, split, {}, None, workspace)["stages"]
+    return [stage for stage in stages if stage.get("when", True)]
+
+
 def _stage_components(
     config: Config, model: Model, split: Split, stage: dict[str, Any], cache_dir: Path | None, workspace: Workspace
 ) -> Components:
@@ -128,7 +147,7 @@ def _stage_components(
 
     return config.build(
         network=model,
-        stage=dict(stage),
+        stage=config.content.get("stage", {}) | stage,
         train_datalist=datalist(split.train),
         validate_datalist=datalist(split.validation),
         cache_dir=cache_dir,
@@ -136,8 +155,8 @@ def _stage_components(
     )
 
 
-def _train(trainer: Trainer, fit: Fit, *, name: str, checkpoint: Path, report: Report) -> None:
-    state = trainer.state
+def _train(trainer: Trainer, fit: Fit, *, stage: dict[str, Any], checkpoint: Path, report: Report) -> None:
+    state, name = trainer.state, stage["name"]
     if fit.trainer:
         trainer.restore(fit.trainer)
 
@@ -154,8 +173,9 @@ def _train(trainer: Trainer, fit: Fit, *, name: str, checkpoint: Path, report: R
         if not np.isfinite(loss):
             raise SonocadError(f"The loss in stage {name!r} is no longer finite. Train with a lower learning_rate.")
         fit.history.append({"stage": name, "epoch": state.epoch, "loss": loss, **trainer.validation_metrics()})
-        fit.trainer = trainer.checkpoint()
-        fit.save(checkpoint)
+        if state.epoch % stage.get("checkpoint_every", 1) == 0:
+            fit.trainer = trainer.checkpoint()
+            fit.save(checkpoint)
 
     # Ignite would start a finished run all over again.
     if state.epoch < state.max_epochs:

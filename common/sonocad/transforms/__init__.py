@@ -4,7 +4,8 @@ from sonocad.transforms.dot_contour import DotContourToMask, DotContourToMaskd, 
 from sonocad.transforms.intensity import RandEdgeBlend, RandEdgeBlendd, ToGrey, ToGreyd
 from sonocad.transforms.load import LoadScand, reference_mask
 from sonocad.transforms.marks import PaintOutMarks, PaintOutMarksd
-from sonocad.transforms.scene import ToScened
+from sonocad.transforms.radiomics import Radiomics, Radiomicsd
+from sonocad.transforms.scene import ToNetworkInputd, ToScened
 from sonocad.transforms.window import CropToScan, CropToScand, RestoreGridd
 
 __all__ = [
@@ -17,11 +18,14 @@ __all__ = [
     "PaintOutDotsd",
     "PaintOutMarks",
     "PaintOutMarksd",
+    "Radiomics",
+    "Radiomicsd",
     "RandEdgeBlend",
     "RandEdgeBlendd",
     "RestoreGridd",
     "ToGrey",
     "ToGreyd",
+    "ToNetworkInputd",
     "ToScened",
     "reference_mask",
 ]

@@ -20,6 +20,7 @@ class LoadScand(Transform):
 
     A training case also has `mask`: paths, or "dots". That becomes a (1, row, column) array of 0 and 1, and
     `has_mask` says whether it is an annotation or only zeros that let the case share a batch.
+    An `outline`, which is a mask given as a model's input, is loaded likewise.
     """
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
@@ -33,16 +34,16 @@ class LoadScand(Transform):
             grid=(rows, columns),
             window=(0, 0, columns, rows),
         )
-        if "mask" in item:
-            source = item["mask"]
+        for key in {"mask", "outline"} & item.keys():
+            source = item[key]
             mask = _mask(source, scan, path, frame, item.get("mask_value")) if source else np.zeros((rows, columns))
-            item.update(mask=mask[None].astype(np.float32), has_mask=bool(source))
+            item |= {key: mask[None].astype(np.float32), f"has_{key}": bool(source)}
         return item
 
 
 def reference_mask(case: Case, scan: Scan) -> np.ndarray:
     """A case's annotation as a boolean (row, column) array, from its files or its dots."""
-    return _mask(DOTS if case.dotted else case.masks, scan, case.image, case.frame, case.mask_value)
+    return _mask(case.mask_source, scan, case.image, case.frame, case.mask_value)
 
 
 def _mask(

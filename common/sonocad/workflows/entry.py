@@ -11,7 +11,7 @@ from sonocad import workflows
 from sonocad.boundary import exit_status
 from sonocad.bundle import Config
 from sonocad.bundle.config import trained_settings
-from sonocad.bundle.host import running_workflow
+from sonocad.bundle.host import bundle_folder, running_workflow
 from sonocad.bundle.settings import TEXT_SETTINGS
 
 
@@ -22,9 +22,7 @@ def initialize() -> None:
     """
     workflow = running_workflow()
     parser = workflow.parser
-    given = parser.get("bundle_root")
-    trained = trained_settings(Path(given) if isinstance(given, str) else _folder(workflow))
-    if not trained:
+    if not (trained := _trained(workflow)):
         return
     if "stages" in parser:
         # Only the network: a new training must not inherit the last one's settings.
@@ -49,20 +47,19 @@ def evaluate() -> None:
 
 def _run(job: Callable[[Config], int], name: str, *files: str) -> None:
     workflow = running_workflow()
-    status = exit_status(lambda: job(Config.load(_folder(workflow), name, overrides=_changes(workflow, *files))))
+    status = exit_status(lambda: job(Config.load(bundle_folder(workflow), name, overrides=_changes(workflow, *files))))
     if status:
         raise SystemExit(status)
 
 
-def _folder(workflow: ConfigWorkflow) -> Path:
-    return Path(workflow.config_root_path).absolute().parent
+def _trained(workflow: ConfigWorkflow) -> dict[str, Any]:
+    given = workflow.parser.get("bundle_root")
+    return trained_settings(Path(given) if isinstance(given, str) else bundle_folder(workflow))
 
 
 def _changes(workflow: ConfigWorkflow, *files: str) -> dict[str, Any]:
     """What overlays and options have changed. MONAI keeps only the merged config, so it is compared with the files."""
-    folder = _folder(workflow)
-    given = workflow.parser.get("bundle_root")
-    trained = trained_settings(Path(given) if isinstance(given, str) else folder)
+    folder, trained = bundle_folder(workflow), _trained(workflow)
     known = [_as_parsed(ConfigParser.load_config_file(folder / "configs" / f"{name}.json")) for name in files]
     if trained:
         known.append(_as_parsed({"network_def": _standalone_network(trained)}))

@@ -14,6 +14,7 @@ from sonocad.report import CaseFiles
 from sonocad.transforms import reference_mask
 from sonocad.workflows.output_folder import OutputFolder
 from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
+from sonocad.workflows.regions import require_regions, unsuitable_inputs
 from sonocad.workflows.results import describe_cases, describe_regions, log_failures, log_results, write_results
 from sonocad.workflows.trained_on import TrainedOn
 
@@ -32,15 +33,16 @@ def evaluate(config: Config) -> int:
     cohort = read_cohort(Path(config["dataset_dir"]), options, usual=recorded_options(config.root))
     with progress() as report:
         inspect_cohort(cohort, read_mask=reference_mask, report=report)
+    require_regions(cohort, config.region)
     cases = cohort.cases
     problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases)
+    problems += unsuitable_inputs(config, model, cases)
     if trained_on := TrainedOn.read(config.root):
         problems += trained_on.problems(cases, model="The model", distinct_patients=config["distinct_patients"])
     if problems:
         raise Refusal(problems)
 
     design = f"The saved model, with its stored calibration and threshold, was tested on {describe_cases(cases)}."
-    design += describe_regions(config, cases)
     unchecked = "The model came without its record of training cases, so it may have seen some of these."
     with output.claim(), progress() as report:
         output.clear_work()
@@ -54,7 +56,7 @@ def evaluate(config: Config) -> int:
             title=f"{bundle_name(config)}: external validation",
             settings=read_record(config.root).get("settings", {}),
             facts={
-                "design": design,
+                "design": design + describe_regions(config, cases, predictions),
                 "left_out": cohort.left_out,
                 "cautions": [] if trained_on else [unchecked],
             },

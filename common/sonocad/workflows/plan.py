@@ -20,7 +20,6 @@ from sonocad.cohort import (
     read_cohort,
     split_fold,
 )
-from sonocad.cohort.inspection import number_cases
 from sonocad.errors import Refusal
 from sonocad.files import file_digest
 from sonocad.networks import Model
@@ -28,6 +27,7 @@ from sonocad.progress import progress
 from sonocad.training import check_stages
 from sonocad.transforms import reference_mask
 from sonocad.workflows.record import OF_THE_MACHINE, data_fingerprint
+from sonocad.workflows.regions import require_regions
 from sonocad.workflows.trained_on import TrainedOn
 
 logger = logging.getLogger(__name__)
@@ -56,6 +56,10 @@ class Plan:
         """What one model learns. Whether it outlines depends on its own training cases alone."""
         own = define_task(split.train, positive=self.task.positive)
         return replace(own, simulated=self.task.simulated)
+
+    @property
+    def only_simulated(self) -> bool:
+        return all(case.simulated for case in self.cohort.cases)
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -117,11 +121,8 @@ def _read(config: Config, data: Path) -> Cohort:
     cohort = read_cohort(data, config.data_options())
     with progress() as report:
         inspect_cohort(cohort, read_mask=reference_mask, report=report)
-    annotated = [case for case in cohort.cases if case.fault or case.label or case.has_mask or case.box]
-    if annotated and len(annotated) < len(cohort.cases):
-        cohort.left_out["with neither a label nor a mask"] = len(cohort.cases) - len(annotated)
-        cohort.cases = annotated
-        number_cases(cohort.cases)
+    cohort.leave_out("with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box))
+    require_regions(cohort, config.region)
     return cohort
 
 

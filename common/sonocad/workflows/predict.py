@@ -7,15 +7,15 @@ from pathlib import Path
 
 from sonocad.bundle import Config
 from sonocad.cohort import read_inputs
-from sonocad.cohort.inspection import number_cases, region_from_mask
+from sonocad.cohort.case import number_cases
 from sonocad.errors import Refusal
 from sonocad.files import write_json
 from sonocad.inference import predict_cases
 from sonocad.progress import progress
 from sonocad.report import CaseFiles, write_predictions
-from sonocad.transforms import reference_mask
 from sonocad.workflows.output_folder import OutputFolder
 from sonocad.workflows.record import base_record, recorded_options
+from sonocad.workflows.regions import find_regions, unsuitable_inputs
 from sonocad.workflows.results import log_failures
 
 logger = logging.getLogger(__name__)
@@ -37,12 +37,10 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     # Rows of a class that training dropped are still scans to predict.
     usual = replace(recorded_options(config.root), drop=())
     cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=output.own_folders)
-    if problems := output.threats_to(cases):
-        raise Refusal(problems)
     number_cases(cases)
-    if config.region == "required":
-        for case in cases:
-            region_from_mask(case, reference_mask)
+    find_regions(cases, config.region)
+    if problems := output.threats_to(cases) + unsuitable_inputs(config, model, cases):
+        raise Refusal(problems)
     with output.claim(), progress() as report:
         output.clear_work()
         sink = CaseFiles(output.staging, model.task, score=False)

@@ -82,7 +82,7 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
     if (config.folder / "LICENSE").is_file():
         shutil.copyfile(config.folder / "LICENSE", folder / "LICENSE")
     configs = folder / "configs"
-    defaults, trained = read_json(configs / "train.json"), config.model_settings(model.sizes)
+    defaults, trained = read_json(configs / "train.json"), config.model_settings(model.fitted_sizes())
     # The user's text stays out, since MONAI would evaluate some of it. run.json has it.
     reset = {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
     write_json(configs / "train.json", config.content | trained | reset)
@@ -95,6 +95,7 @@ def _metadata(config: Config, model: Model, metrics: Mapping[str, Any]) -> dict[
     metadata = json.loads(json.dumps(config.metadata))
     metadata["eval_metrics"] = {name: figure["value"] for name, figure in headlines(metrics).items()}
     metadata["data_source"] = SIMULATED if task.simulated else "The cohort of whoever trained this model."
+    metadata.setdefault("sonocad", {})["region"] = config.region
     outputs = metadata["network_data_format"]["outputs"]
     if "probabilities" in model.outputs:
         metadata["pred_classes"] = f"In order: {', '.join(task.classes)}"

@@ -47,10 +47,15 @@ def describe_cases(cases: Sequence[Case]) -> str:
     return f"{text} ({labels or 'no labels'}; {sum(case.has_mask for case in cases) or 'none'} with a mask)"
 
 
-def describe_regions(config: Config, cases: Sequence[Case]) -> str:
+def describe_regions(config: Config, cases: Sequence[Case], predictions: Sequence[Prediction]) -> str:
     """A figure that rests on the user's regions has to say so."""
-    given = sum(bool(case.inputs(region=config.region).get("roi")) for case in cases)
-    return f" On {given} of the tested images, the model was given a region around the target." if given else ""
+    inputs = [case.inputs(region=config.region) for case in cases]
+    given = sum(bool(item.get("roi") or item.get("outline")) for item in inputs)
+    text = f" On {given} of the tested images, the model was given a region around the target." if given else ""
+    if used := Counter(prediction.region for prediction in predictions if prediction.region):
+        counts = ", ".join(f"the {name} in {count}" for name, count in used.most_common())
+        text += f" The diagnosis was taken from {counts} images."
+    return text
 
 
 def log_results(metrics: Mapping[str, Any], folder: Path) -> None:

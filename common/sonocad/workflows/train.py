@@ -69,7 +69,7 @@ def _resume_or_clear(plan: Plan, output: OutputFolder) -> None:
                 "Give its own command again to resume it, or add --overwrite to start afresh."
             )
     output.clear_work()
-    write_json(file, {"identity": identity, "only_simulated": all(case.simulated for case in plan.cohort.cases)})
+    write_json(file, {"identity": identity, "only_simulated": plan.only_simulated})
 
 
 class _Run:
@@ -130,13 +130,13 @@ class _Run:
             # Test cases go through the inference config, exactly as new scans will.
             inference = Config.load(self.config.folder, "inference")
             inference = inference.updated(
-                self.config.model_settings(fit.model.sizes) | {"device": self.config["device"]}
+                self.config.model_settings(fit.model.fitted_sizes()) | {"device": self.config["device"]}
             )
             sink = CaseFiles(self.output.staging, fit.model.task, score=True)
             predictions = predict_cases(inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1))
             if errors := [prediction.error for prediction in predictions if prediction.error]:
                 raise SonocadError(f"{errors[0]} Then give the same command again.")
-            results = {"predictions": list(map(asdict, predictions)), "history": fit.history}
+            results = {"predictions": list(map(asdict, predictions)), "history": fit.history, "choices": fit.choices}
             write_json(self._file(name, ".json"), results | {"seconds": round(time.monotonic() - started)})
             if name != self.kept:
                 self._file(name, ".pt").unlink()
@@ -164,15 +164,16 @@ class _Run:
             title=f"{bundle_name(self.config)}: training report",
             settings=settings,
             facts={
-                "design": self._design(cases),
+                "design": self._design(cases) + describe_regions(self.config, cases, predictions),
                 "folds": list(plan.splits),
                 "left_out": left_out,
                 "cautions": self._cautions(),
                 "history": {name: result["history"] for name, result in results.items()},
+                "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
             },
         )
         if self.output.in_place:
-            write_json(folder / MODEL_SETTINGS, self.config.model_settings(model.sizes))
+            write_json(folder / MODEL_SETTINGS, self.config.model_settings(model.fitted_sizes()))
         else:
             export_bundle(self.config, model, metrics, folder)
         kept, device = self.splits[self.kept], next(model.buffers()).device.type
@@ -192,7 +193,7 @@ class _Run:
             "device": device,
             "seconds": {name: result["seconds"] for name, result in results.items()},
         }
-        write_json(folder / RECORD, record | base_record(only_simulated=all(c.simulated for c in plan.cohort.cases)))
+        write_json(folder / RECORD, record | base_record(only_simulated=plan.only_simulated))
         return metrics
 
     def _design(self, tested: list[Case]) -> str:
@@ -209,7 +210,7 @@ class _Run:
         if plan.start:
             simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
             design += f" Training started from an earlier model{simulated}."
-        return design + describe_regions(self.config, tested)
+        return design
 
     def _cautions(self) -> list[str]:
         if self.plan.start and self.plan.start.trained_on is None:

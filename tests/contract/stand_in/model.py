@@ -8,6 +8,7 @@ from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from sonocad.cohort.inspection import bounding_box
+from sonocad.heads import Fitted
 from sonocad.networks import Model
 from sonocad.transforms.window import crop
 
@@ -22,13 +23,15 @@ class Neighbours(Model):
 
     def __init__(self, *, sizes=None):
         super().__init__(sizes)
-        self.declare_fitted("examples", 2)
-        self.declare_fitted("example_labels", dtype=torch.int64)
+        self.examples = Fitted()
+        self.examples.declare("features")
+        self.examples.declare("labels", dtype=torch.int64)
+        self.shape_heads()
 
 
 def remember(network, dataset):
-    network.set_fitted("examples", torch.stack([measure(item["image"][0])[1] for item in dataset]))
-    network.set_fitted("example_labels", torch.tensor([item["label"] for item in dataset]))
+    network.examples.store(features=torch.stack([measure(item["image"][0])[1] for item in dataset]))
+    network.examples.store(labels=[item["label"] for item in dataset])
 
 
 def measure(image):
@@ -41,8 +44,8 @@ def measure(image):
 
 def infer(inputs, network):
     mask, features = measure(inputs[0, 0])
-    nearest = (network.examples - features).norm(dim=1).argsort()[:7]
-    logits = (torch.bincount(network.example_labels[nearest], minlength=network.sizes["classes"]) + 1).log()[None]
+    nearest = (network.examples.features - features).norm(dim=1).argsort()[:7]
+    logits = (torch.bincount(network.examples.labels[nearest], minlength=network.sizes["classes"]) + 1).log()[None]
     return {
         "logits": logits,
         "probabilities": network.decision(logits),

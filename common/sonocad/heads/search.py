@@ -1,0 +1,64 @@
+"""Choosing settings by cross-validation within the training rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from sonocad.cohort.folds import deal
+
+Fold = tuple[np.ndarray, np.ndarray]
+"""The rows to learn from, and those held out."""
+
+
+def inner_folds(labels: Any, groups: Sequence[int], *, count: int, seed: int) -> list[Fold]:
+    """Stratified folds of whole groups. Rows too few to divide give one fold, which has them on both sides."""
+    parts = np.array(deal([str(int(label)) for label in labels], list(groups), count=count, seed=seed))
+    if len(set(parts)) == 1:
+        return [(np.arange(len(parts)), np.arange(len(parts)))]
+    return [(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in np.unique(parts)]
+
+
+@dataclass(frozen=True)
+class Choice:
+    settings: dict[str, Any]
+    logits: torch.Tensor
+    """For each row, from a fit with these settings that had not seen it."""
+    brier: float
+    accuracy: float
+
+    def facts(self) -> dict[str, Any]:
+        return self.settings | {"inner accuracy": round(self.accuracy, 3)}
+
+
+def choose(
+    steps: Sequence[Mapping[str, Sequence[Any]]],
+    predict: Callable[..., torch.Tensor],
+    labels: torch.Tensor,
+    folds: Sequence[Fold],
+) -> Choice:
+    """Try all combinations of each step's settings in turn, with the others at their best so far, or their first.
+
+    `predict(fold, **settings)` learns from one side of the fold with that index, and gives logits for the other.
+    The Brier score decides, since accuracy on a few hundred rows moves in steps and often ties.
+    """
+    tried: dict[str, Choice] = {}
+
+    def attempt(settings: dict[str, Any]) -> Choice:
+        if (key := repr(settings)) not in tried:
+            parts = torch.cat([predict(index, **settings).cpu() for index in range(len(folds))])
+            logits = parts[np.concatenate([held for _, held in folds]).argsort()]
+            errors = logits.softmax(-1) - F.one_hot(labels, logits.shape[1])
+            accuracy = (logits.argmax(-1) == labels).double().mean()
+            tried[key] = Choice(settings, logits, float(errors.square().sum(-1).mean()), float(accuracy))
+        return tried[key]
+
+    best = attempt({name: values[0] for step in reversed(steps) for name, values in step.items()})
+    for step in steps:
+        others = [attempt(best.settings | dict(zip(step, values, strict=True))) for values in product(*step.values())]
+        best = min([best, *others], key=lambda choice: choice.brier)
+    return best

@@ -1,0 +1,43 @@
+"""What the stages that fit a head to features share."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from monai.data import Dataset
+
+from sonocad.heads.selection import impurity_decrease
+from sonocad.parallel import each
+from sonocad.progress import Report
+
+Measured = TypeVar("Measured")
+
+MOST_IMPORTANCES = 12
+
+
+def measure_rows(
+    dataset: Dataset, rows: Sequence[int], measure: Callable[[torch.Tensor], Measured], report: Report
+) -> list[Measured]:
+    """`measure` of the preprocessed image of each of `rows`, on all cores."""
+    results = []
+    for result in each(lambda row: measure(torch.as_tensor(dataset[row]["image"]).as_subclass(torch.Tensor)), rows):
+        results.append(result)
+        report(0.7 * len(results) / len(rows), "features")
+    return results
+
+
+def labelled_rows(
+    dataset: Dataset, measure: Callable[[torch.Tensor], Measured], report: Report
+) -> tuple[list[Measured], torch.Tensor, np.ndarray]:
+    """The measures, labels and groups of the rows that have a label."""
+    rows = [row for row, item in enumerate(dataset.data) if item["label"] >= 0]
+    labels, groups = ([dataset.data[row][key] for row in rows] for key in ("label", "group"))
+    return measure_rows(dataset, rows, measure, report), torch.tensor(labels), np.array(groups)
+
+
+def top_importances(rows: torch.Tensor, labels: torch.Tensor, names: Sequence[str], *, seed: int) -> dict[str, Any]:
+    """For the report: the features that best separate the classes, by a forest's mean decrease in impurity."""
+    shares = impurity_decrease(rows.numpy(), labels.numpy(), seed=seed)
+    best = np.argsort(-shares, kind="stable")[:MOST_IMPORTANCES]
+    return {"importances": {names[column]: round(float(shares[column]), 4) for column in best}}
