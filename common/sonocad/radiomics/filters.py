@@ -75,11 +75,13 @@ def wavelet_bands(image: np.ndarray, box: Box, wavelet: str) -> Iterator[tuple[s
     import pywt
 
     margin = pywt.Wavelet(wavelet).dec_len // 2
-    indices = []
+    indices, inner = [], []
     for side, length in zip(box, image.shape, strict=True):
-        # The transform is periodic and needs even sides. An odd one gets its first line again at the end.
-        around = np.arange(side.start - margin, side.stop + margin + (side.stop - side.start) % 2)
-        indices.append(around % (length + length % 2) % length)
-    inner = tuple(slice(margin, margin + side.stop - side.start) for side in box)
+        # The transform needs even sides, and an odd image gets its first line again at the end.
+        start, stop = side.start - margin, side.stop + margin + (side.stop - side.start) % 2
+        if start < 0 or stop > length:  # where it wraps around, PyWavelets adds in another order
+            start, stop = 0, length + length % 2
+        indices.append(np.arange(start, stop) % length)
+        inner.append(slice(side.start - start, side.stop - start))
     for band, values in pywt.swtn(image[indices[0]][:, indices[1]], wavelet, level=1, axes=(1, 0))[0].items():
-        yield "wavelet-" + band.replace("a", "L").replace("d", "H"), values[inner]
+        yield "wavelet-" + band.replace("a", "L").replace("d", "H"), values[tuple(inner)]

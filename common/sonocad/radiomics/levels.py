@@ -36,7 +36,7 @@ def discretise(values: np.ndarray, region: Region, settings: Settings) -> Levels
 
 def bin_edges(low: np.floating, high: np.floating, settings: Settings) -> np.ndarray:
     """Edges at multiples of the width, or evenly over the range. They are rounded as the values' own type is."""
-    if not np.isfinite(high - low):
+    if not np.isfinite(float(high) - float(low)):
         raise ImageError("The region has values that are NaN or infinite. Replace them with numbers.")
     if settings.bin_count:
         try:
