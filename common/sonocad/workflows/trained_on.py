@@ -1,11 +1,16 @@
 """The private record of whom a model has learnt from, which keeps them out of its test figures."""
 
-from collections.abc import Sequence
+from base64 import b64decode, b64encode
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
+from sonocad.audit import Signature
+from sonocad.audit.landmarks import LANDMARK
+from sonocad.audit.sketches import recognise, sketch
 from sonocad.cohort import Case
+from sonocad.errors import Refusal
 from sonocad.files import read_json, write_json
 
 FILE = "trained_on.json"
@@ -15,6 +20,8 @@ FILE = "trained_on.json"
 class TrainedOn:
     digests: frozenset[str] = frozenset()
     patients: frozenset[str] = frozenset()
+    sketches: frozenset[bytes] = frozenset()
+    """Enough of each scan to recognise an altered copy, and too little to show it."""
 
     @classmethod
     def read(cls, run: Path) -> Self | None:
@@ -22,21 +29,48 @@ class TrainedOn:
         if not (run / FILE).is_file():
             return None
         content = read_json(run / FILE)
-        return cls(frozenset(content["digests"]), frozenset(content["patients"]))
+        try:
+            sketches = frozenset(b64decode(text, validate=True) for text in content.get("sketches", ()))
+            if any(len(own) % LANDMARK.itemsize for own in sketches):
+                raise ValueError("a sketch is cut short")
+            return cls(frozenset(content["digests"]), frozenset(content["patients"]), sketches)
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise Refusal(f"{run / FILE} is damaged ({error}). Restore it.") from error
 
     def write(self, run: Path) -> None:
-        write_json(run / FILE, {"digests": sorted(self.digests), "patients": sorted(self.patients)})
+        # Each list is sorted by itself, so that none says which scan is whose.
+        sketches = sorted(b64encode(own).decode() for own in self.sketches)
+        write_json(
+            run / FILE, {"digests": sorted(self.digests), "patients": sorted(self.patients), "sketches": sketches}
+        )
 
-    def plus(self, cases: Sequence[Case]) -> Self:
+    def plus(self, cases: Sequence[Case], signatures: Mapping[str, Signature] | None = None) -> Self:
+        """With these cases too. Of the audit's `signatures`, only theirs are taken."""
         return type(self)(
             self.digests | {digest for case in cases for digest in (case.pixel_digest, case.file_digest)},
             self.patients | {case.patient.casefold() for case in cases if case.patient},
+            self.sketches | {sketch(own) for own in _of(cases, signatures) if own and len(own.landmarks)},
         )
 
-    def problems(self, cases: Sequence[Case], *, model: str, distinct_patients: bool) -> list[str]:
-        """The cases that cannot test this model. `distinct_patients` says that equal identifiers are a coincidence."""
+    def problems(
+        self,
+        cases: Sequence[Case],
+        *,
+        model: str,
+        distinct_patients: bool,
+        signatures: Mapping[str, Signature] | None = None,
+    ) -> list[str]:
+        """The cases that cannot test this model.
+
+        Args:
+            distinct_patients: Equal identifiers are a coincidence.
+            signatures: The audit's. Without them, only exact copies are recognised.
+        """
         same_image = [case for case in cases if {case.pixel_digest, case.file_digest} & self.digests]
         seen = {id(case) for case in same_image}
+        others = [case for case in cases if id(case) not in seen]
+        copies = [others[index] for index in sorted(recognise(sorted(self.sketches), _of(others, signatures)))]
+        seen |= {id(case) for case in copies}
         same_patient = [
             case
             for case in cases
@@ -48,12 +82,21 @@ class TrainedOn:
                 f"{model} was trained on {len(same_image)} of these {len(cases)} scans, so they cannot test it: "
                 f"{_places(same_image)}. Leave them out."
             )
+        if copies:
+            problems.append(
+                f"{model} was trained on near-duplicates of {len(copies)} of these {len(cases)} scans (cropped, "
+                f"rescaled, saved again, or the next frame), so they cannot test it: {_places(copies)}. Leave them out."
+            )
         if same_patient and not distinct_patients:
             problems.append(
                 f"{model} was trained on other scans of the patients at {_places(same_patient)}. Leave them out, "
                 "or, if they are other people with the same identifiers, set distinct_patients=true."
             )
         return problems
+
+
+def _of(cases: Sequence[Case], signatures: Mapping[str, Signature] | None) -> list[Signature | None]:
+    return [(signatures or {}).get(case.pixel_digest) for case in cases]
 
 
 def _places(cases: Sequence[Case], most: int = 20) -> str:

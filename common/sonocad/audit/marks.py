@@ -1,0 +1,146 @@
+"""Telling apart what a scanner or its operator has added to a scan."""
+
+from typing import Literal
+
+import numpy as np
+from scipy import ndimage
+
+from sonocad.cohort.case import Box
+from sonocad.transforms.marks import clusters, flow, spread
+
+Mark = Literal["calipers", "text", "doppler", "split"]
+
+MARKS: dict[Mark, str] = {
+    "calipers": "calipers",
+    "text": "burned-in text or symbols",
+    "doppler": "colour Doppler or its box",
+    "split": "a split screen",
+}
+
+_LEAST_INK = 120  # pixels: one letter, with the margin that `find_marks` gives it
+_PAD = 20
+_BOX_SIDE = 40  # rows; no letter has so long a stem
+
+
+def name_marks(image: np.ndarray, box: Box, ink: np.ndarray, *, layered: bool) -> frozenset[Mark]:
+    """The kinds of mark on a uint8 (channel, row, column) image, given its `scan_box` and its `find_marks`.
+
+    Args:
+        layered: As in `Signature`. Where it is not, as in MR, anatomy has sharp strokes and seams of its own.
+    """
+    x0, y0, x1, y1 = box
+    bright = image.max(axis=0)
+    found: dict[Mark, bool] = {
+        "doppler": _has_flow(image[:, y0:y1, x0:x1]),
+        "split": layered and _is_split(bright[y0:y1, x0:x1], ink[y0:y1, x0:x1]),
+    }
+    ink = _without_logo(ink, box)
+    if ink.sum() >= _LEAST_INK:
+        crosses = np.zeros_like(ink)
+        crosses[y0:y1, x0:x1] = _crosses(bright[y0:y1, x0:x1], ink[y0:y1, x0:x1])
+        sides = _box_sides(ink[y0:y1, x0:x1])
+        found["calipers"] = bool(crosses.any())
+        found["doppler"] |= layered and bool(sides.any())
+        if found["calipers"] or found["doppler"]:
+            # Calipers bring their numbers and lines, and flow its sharp edges. Words are thicker and longer.
+            ink = ink & ~spread(crosses, 26, 26)
+            ink[y0:y1, x0:x1] &= ~spread(sides, 12, 12)
+            found["text"] = bool(spread(spread(ink, 0, 3), 5, 10, op=np.minimum).any())
+        else:
+            found["text"] = _has_glyph(bright, ink, only_words=not layered)
+    return frozenset(mark for mark, present in found.items() if present)
+
+
+def _without_logo(ink: np.ndarray, box: Box) -> np.ndarray:
+    """Drop the maker's sign for the probe's side. It sits at one end of the skin line in every scan."""
+    x0, y0, x1, _ = box
+    ink = ink.copy()
+    for rows, columns in clusters(ink[: y0 + 80], rows=3, columns=5):
+        at_an_end = min(columns.start - x0, x1 - columns.stop) < (x1 - x0) / 5
+        if at_an_end and rows.start < y0 + 12 and rows.stop < y0 + 56 and columns.stop - columns.start < 90:
+            ink[rows, columns] = False
+    return ink
+
+
+def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
+    """The centres of the + and x signs that are no part of a word."""
+    y, x = np.nonzero(ink)
+    padded = np.pad(plane, _PAD, mode="edge").astype(np.int16)
+
+    def around(*steps: tuple[int, int]) -> np.ndarray:
+        return np.stack([padded[y + _PAD + down, x + _PAD + right] for down, right in steps])
+
+    def plus(*reaches: int) -> np.ndarray:
+        return around(*(step for at in reaches for step in ((at, 0), (-at, 0), (0, at), (0, -at))))
+
+    def saltire(*reaches: int) -> np.ndarray:
+        return around(*(step for at in reaches for step in ((at, at), (-at, at), (at, -at), (-at, -at))))
+
+    # A measuring line or a number may fill one of the four gaps between the arms.
+    contrast = np.maximum(
+        plus(0, 1, 2, 3, 4).min(axis=0) - np.sort(saltire(3), axis=0)[2],
+        saltire(0, 1, 2, 3, 4).min(axis=0) - np.sort(plus(4), axis=0)[2] - 20,
+    )
+    y, x, contrast = (values[contrast > 25] for values in (y, x, contrast))
+    # The stem of a ruler or a box runs on unbroken, and a measuring line is dotted.
+    for way in (1, -1):
+        stem, left, right = (around(*((way * at, side) for at in range(6, _PAD))) for side in (0, -3, 3))
+        contrast *= (stem - np.maximum(left, right)).min(axis=0) < 30
+    crosses = np.zeros_like(ink)
+    for row, column in zip(y[contrast > 0], x[contrast > 0], strict=True):
+        # Letters fill the band to the left or the right, above the middle and below it.
+        band = ink[max(0, row - 4) : row + 5].all(axis=0)
+        crosses[row, column] = band[max(0, column - 36) : column + 36].sum() < 40
+    # Calipers come in pairs, unlike the t or the 4 of a short word.
+    long_armed = plus(5, 6).min(axis=0) - np.sort(saltire(4), axis=0)[2] > 25
+    return crosses & (len(clusters(crosses, rows=5, columns=5)) > 1 or (long_armed & crosses[y, x]).any())
+
+
+def _box_sides(ink: np.ndarray) -> np.ndarray:
+    """The two upright sides of a Doppler box, which is all that an export in grey keeps of the mode."""
+    tall = spread(ink, _BOX_SIDE // 2, 0, op=np.minimum)
+    columns = np.flatnonzero(tall.sum(axis=0) > _BOX_SIDE / 2)
+    if not len(columns) or not 60 < np.ptp(columns) < 0.95 * ink.shape[1]:
+        return np.zeros_like(ink)
+    left, right = tall[:, columns[0] : columns[0] + 8].any(axis=1), tall[:, columns[-1] - 8 :].any(axis=1)
+    return spread(tall, _BOX_SIDE // 2, 0) & ((left & right).sum() > _BOX_SIDE / 2)
+
+
+def _has_glyph(plane: np.ndarray, ink: np.ndarray, *, only_words: bool) -> bool:
+    """Whether some patch of ink is as large as a letter, and as sharp."""
+    for window in clusters(ink, rows=2, columns=6):
+        patch = plane[window].astype(np.int16)
+        if only_words and not (len(patch) < 60 and patch.shape[1] > 2 * len(patch)):
+            continue
+        if ink[window].sum() >= _LEAST_INK and (np.abs(patch[:, 2:] - patch[:, :-2]) > 45).sum() >= 16:
+            return True
+    return False
+
+
+def _has_flow(scan: np.ndarray) -> bool:
+    if len(scan) < 3:
+        return False
+    coloured = scan.max(axis=0) - scan.min(axis=0) > 80
+    # Flow of one hue is thicker than ink, and unlike a tint it lies on grey tissue.
+    grey = (np.ptp(scan, axis=0) < 12) & (scan[1] > 30)
+    solid = spread(coloured, 3, 3, op=np.minimum)
+    return bool(grey.mean() > 0.05 and (solid.sum() > 20 or (flow(scan, reach=2) & coloured).sum() > 40))
+
+
+def _is_split(scan: np.ndarray, ink: np.ndarray) -> bool:
+    """Whether two scans lie side by side: the layers that run across both halves break off in the middle."""
+    rows, columns = scan.shape
+    if rows < 64 or columns < 128:
+        return False
+    step = max(1, rows // 200)
+    scan = scan[::step].astype(np.float32)
+    layers = (scan - ndimage.uniform_filter1d(scan, 9, axis=0)).clip(-15, 15)
+    layers *= ~spread(ink[::step], 4, 2)
+    energy = (layers**2).mean(axis=0)
+    carried = (layers[:, :-3] * layers[:, 3:]).mean(axis=0) / (np.maximum(energy[:-3], energy[3:]) + 1)
+    carried[ink[::step, :-3].mean(axis=0) > 0.25] = 1  # an upright measuring line hides the layers
+    left, middle, right = (
+        carried[int(a * columns) : int(b * columns)] for a, b in ((0.15, 0.4), (0.44, 0.56), (0.6, 0.85))
+    )
+    usual = min(np.median(left), np.median(right))
+    return bool(usual > 0.4 and middle.min() < 0.3 * usual)

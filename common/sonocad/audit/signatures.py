@@ -1,0 +1,82 @@
+"""What is kept of a scan to tell whether another is a copy of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+from scipy import ndimage
+
+from sonocad.audit.landmarks import find_landmarks
+from sonocad.cohort.case import Box
+from sonocad.transforms.marks import spread
+
+SIDE = 128
+"""A thumbnail has the area of a square with this side."""
+
+UNIT = 32
+"""The value in `Signature.texture` of the local standard deviation."""
+
+_SIZES = 2 ** (-np.arange(5) / 4)  # a crop to half the width still meets its source at one of these
+_PIXELS_PER_LANDMARK = 150
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The tissue of one scan, without its screen, marks, gain and contrast.
+
+    Attributes:
+        texture: An int8 band-passed thumbnail, zero where there is no tissue. It shows the scan: never store it.
+        landmarks: See `LANDMARK`.
+        layered: Whether the detail lies mostly in layers, as in ultrasound and unlike in MR.
+    """
+
+    texture: np.ndarray
+    landmarks: np.ndarray
+    layered: bool
+
+
+def make_signature(image: np.ndarray, box: Box, ink: np.ndarray) -> Signature:
+    """Describe the `box` of a uint8 (channel, row, column) image, leaving out the (row, column) mask `ink`."""
+    x0, y0, x1, y1 = box
+    grey = image[:, y0:y1, x0:x1].max(axis=0)
+    clear = ~ink[y0:y1, x0:x1]
+    shape = np.array(grey.shape) * min(1, SIDE / np.sqrt(grey.size))
+    shape = shape.clip(1, 255)
+    # Shrunk once to twice the size, from which the other sizes are cheap.
+    larger = np.minimum(2 * shape, grey.shape)
+    planes = [_resized(Image.fromarray(plane), larger) for plane in (grey * clear, clear * np.uint8(255))]
+    planes = [plane.convert("F") for plane in planes]
+    shapes = [shape * size for size in _SIZES]
+    if not 0.9 < shape[0] / shape[1] < 1.1:  # data sets are often passed on squeezed into squares
+        shapes.append(np.full(2, np.sqrt(shape.prod()) * _SIZES[-2]))
+    textures = [_texture(*(np.asarray(_resized(plane, own)) for plane in planes)) for own in shapes]
+    landmarks = [find_landmarks(texture, texture.size // _PIXELS_PER_LANDMARK) for texture in textures]
+    down, across = (np.abs(np.diff(np.asarray(planes[0]), axis=axis)).sum() for axis in (0, 1))
+    return Signature(
+        texture=np.rint(textures[0] * UNIT).clip(-127, 127).astype(np.int8),
+        landmarks=np.concatenate(landmarks),
+        layered=bool(across < 0.7 * down),
+    )
+
+
+def _resized(plane: Image.Image, shape: np.ndarray) -> Image.Image:
+    rows, columns = (max(1, round(size)) for size in shape)
+    return plane.resize((columns, rows), Image.Resampling.BILINEAR)
+
+
+def _texture(grey: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Fine detail in units of its local strength, so that a bright edge counts for no more than dim speckle."""
+    weight = weight / 255
+    grey = np.where(
+        weight > 0.5,
+        grey / np.maximum(weight, 0.5),
+        ndimage.uniform_filter(grey, 9) / np.maximum(ndimage.uniform_filter(weight, 9), 0.01),
+    )
+    # Taken along the rows, which drops the skin line and the layers that unrelated scans share.
+    smooth = ndimage.gaussian_filter(grey, 0.6, truncate=3)
+    detail = smooth - ndimage.gaussian_filter1d(smooth, 2.5, axis=1, truncate=3)
+    strength = np.sqrt(ndimage.uniform_filter(detail**2, 7).clip(min=0))
+    flat = spread(grey, 1, 1) - spread(grey, 1, 1, op=np.minimum) < 0.75
+    # The field's own outline is the same in all of a machine's scans.
+    tissue = (weight > 0.5) & ~spread(spread(flat, 1, 1, op=np.minimum), 4, 5)
+    return detail / (strength + 0.3) * tissue

@@ -1,0 +1,178 @@
+"""Auditing a cohort before training: in the terminal, as JSON, and as a page of thumbnails."""
+
+import json
+import logging
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from sonocad import __version__
+from sonocad.audit import Audit, Finding, audit_cohort
+from sonocad.audit.findings import counted
+from sonocad.audit.page import GENERATOR, write_page
+from sonocad.cohort import Case, Cohort, DataOptions, assign_folds, inspect_cohort, read_cohort, split_fold
+from sonocad.cohort.cells import plain
+from sonocad.cohort.table import column_key, read_table
+from sonocad.errors import Refusal
+from sonocad.files import write_json
+from sonocad.progress import part, progress
+from sonocad.transforms import reference_mask
+
+logger = logging.getLogger(__name__)
+
+_WRITTEN_BY = "sonocad check"
+_MOST_LINES = {"error": 50, "warning": 5}
+
+
+def check(
+    data: Path,
+    options: DataOptions,
+    *,
+    json_file: Path | None = None,
+    page: Path | None = None,
+    overwrite: bool = False,
+) -> int:
+    """Audit DATA. Returns the number of errors."""
+    cohort = read_cohort(data, options)
+    if problems := list(_output_problems(cohort, json_file, page, overwrite=overwrite)):
+        raise Refusal(problems)
+    with progress() as report:
+        inspect_cohort(cohort, read_mask=reference_mask, report=part(report, 0, 0.3))
+        audit = audit_cohort(cohort, report=part(report, 0.3, 1))
+    audit.join_groups(cohort.cases)
+    audit = replace(audit, findings=[*audit.findings, *_of_training(cohort), *_of_letter_case(cohort, options)])
+    _log(cohort, audit)
+    if json_file:
+        write_json(json_file, _as_json(cohort, audit))
+        logger.info("Wrote %s, which lists every row and is private.", json_file)
+    if page:
+        shown = write_page(page, cohort.cases, audit)
+        logger.info("Wrote %s.", page)
+        if shown and not json_file:
+            key = (f"{case.code} {case.where.removeprefix(f'{cohort.source}, ')}" for case in shown)
+            logger.info("Its case codes stand for: %s.", "; ".join(key))
+    return len(audit.errors)
+
+
+def _output_problems(cohort: Cohort, json_file: Path | None, page: Path | None, *, overwrite: bool) -> Iterator[str]:
+    if json_file and page and json_file.resolve() == page.resolve():
+        yield f"{page} is named for both the JSON and the page. Give two files."
+    inputs = [cohort.source, *(file for case in cohort.cases for file in (case.image, *case.masks))]
+    for path, stamp in (json_file, f'"written_by": {json.dumps(_WRITTEN_BY)}'), (page, GENERATOR):
+        if path is None:
+            continue
+        if not next(folder for folder in path.absolute().parents if folder.exists()).is_dir():
+            yield f"{path} lies under a file. Give a path in a folder."
+        elif not path.exists():
+            continue
+        elif not path.is_file():
+            yield f"{path} is not a file. Give the name of a file to write."
+        elif any(file.exists() and path.samefile(file) for file in inputs):
+            yield f"{path} is a part of the data. Give another file."
+        elif not overwrite:
+            with path.open("rb") as stream:
+                if stamp.encode() not in stream.read(256):
+                    yield f"{path} was not written by sonocad check. Give another file, or add --overwrite."
+
+
+def _of_training(cohort: Cohort) -> Iterator[Finding]:
+    """What else `train` would say to this cohort, found by splitting a copy of it."""
+    # Patients that straddle folds have a finding of their own.
+    cases = [replace(case, patient=None) for case in cohort.cases if case.label or case.has_mask or case.box]
+    if not cases:
+        public = "No scan has a label or a mask. To train, name the column that holds the classes with --label."
+        others = ", ".join(dict.fromkeys(column for case in cohort.cases for column in case.extra))
+        yield Finding(
+            severity="warning", kind="unannotated", public=public, details=(f"Columns: {others}",) * bool(others)
+        )
+        return
+    if left_out := len(cohort.cases) - len(cases):
+        rows = [index for index, case in enumerate(cohort.cases) if not (case.label or case.has_mask or case.box)]
+        yield Finding(
+            severity="warning",
+            kind="unannotated",
+            public=f"{counted(left_out, 'scan')} with neither a label nor a mask, which training leaves out.",
+            details=tuple(f"{cohort.cases[row].where} ({cohort.cases[row].code})" for row in rows),
+            groups=[[row] for row in rows],
+        )
+    problems = []
+    if len(labels := {case.label for case in cases if case.label}) == 1 and not any(case.mask_box for case in cases):
+        problems.append(f"Every label is {labels.pop()!r}. A classifier needs two classes or more: check --label.")
+    folds = []
+    try:
+        folds = assign_folds(cases)
+    except Refusal as refusal:
+        problems += refusal.problems
+    for fold in folds:
+        try:
+            split_fold(cases, fold, validation_share=0)
+        except Refusal as refusal:
+            problems += refusal.problems
+    if problems:
+        public = f"Training with the default settings would be refused, for {counted(len(problems), 'reason')}."
+        yield Finding(severity="error", kind="cannot_train", public=public, details=tuple(problems))
+
+
+def _of_letter_case(cohort: Cohort, options: DataOptions) -> Iterator[Finding]:
+    """The spellings that the reader has already made one."""
+    if cohort.source.is_dir():
+        written = [case.name.partition("/")[0] for case in cohort.cases if case.label]
+    else:
+        table = read_table(cohort.source, key_columns=[options.named.get("image", "image")])
+        written = [cells.get(column_key(options.named.get("label", "label")), "") for cells in table.rows.values()]
+    spellings = defaultdict(set)
+    for label in map(plain, written):
+        spellings[label.casefold()].add(label)
+    labels = sorted({case.label for case in cohort.cases if case.label})
+    if details := tuple(
+        f"{', '.join(map(repr, sorted(own)))} count as {label!r}"
+        for label in labels
+        if len(own := spellings[label.casefold()]) > 1
+    ):
+        public = (
+            f"{counted(len(details), 'label')} written in more than one letter case, and counted as one class each."
+        )
+        yield Finding(severity="warning", kind="label_case", public=public, details=details)
+
+
+def _log(cohort: Cohort, audit: Audit) -> None:
+    lines = []
+    for finding in audit.errors + audit.warnings:
+        most = _MOST_LINES[finding.severity]
+        lines += [f"{finding.severity.title()}: {finding.public}", *(f"  {line}" for line in finding.details[:most])]
+        if len(finding.details) > most:
+            lines.append(f"  and {len(finding.details) - most:,} more, which --json lists")
+    if audit.shortcuts:
+        lines.append(f"Balanced accuracy without the tissue, where chance is {audit.shortcuts[0].chance:.2f}:")
+        lines += [
+            f"  {own.cue}: {own.balanced_accuracy:.2f} ({own.low:.2f} to {own.high:.2f})" for own in audit.shortcuts
+        ]
+    lines += [f"Left out: {counted(count, 'row')} {reason}." for reason, count in cohort.left_out.items()]
+    groups = counted(len({case.group for case in cohort.cases}), "independent group")
+    found = f"{counted(len(audit.errors), 'error')}, {counted(len(audit.warnings), 'warning')}"
+    logger.info("%s", "\n".join([*lines, f"{counted(len(cohort.cases), 'scan')} in {groups}: {found}."]))
+
+
+def _as_json(cohort: Cohort, audit: Audit) -> dict[str, Any]:
+    cases = cohort.cases
+
+    def listed(findings: Sequence[Finding]) -> list[dict[str, Any]]:
+        return [
+            {"kind": finding.kind, "message": finding.message, "images": [cases[index].name for index in finding.cases]}
+            for finding in findings
+        ]
+
+    def row(case: Case) -> dict[str, Any]:
+        return {"code": case.code, "image": case.name, "frame": case.frame, "where": case.where, "group": case.group}
+
+    return {
+        "written_by": _WRITTEN_BY,
+        "sonocad": __version__,
+        "errors": listed(audit.errors),
+        "warnings": listed(audit.warnings),
+        "duplicates": [[cases[index].name for index in group] for group in audit.duplicates],
+        "shortcuts": [asdict(shortcut) for shortcut in audit.shortcuts],
+        "cases": [row(case) | {"marks": sorted(marks)} for case, marks in zip(cases, audit.marks, strict=True)],
+    }
