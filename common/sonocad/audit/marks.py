@@ -41,13 +41,12 @@ def name_marks(image: np.ndarray, box: Box, ink: np.ndarray, *, layered: bool) -
         sides = _box_sides(ink[y0:y1, x0:x1])
         found["calipers"] = bool(crosses.any())
         found["doppler"] |= layered and bool(sides.any())
-        if found["calipers"] or found["doppler"]:
-            # Calipers bring their numbers and lines, and flow its sharp edges. Words are thicker and longer.
-            ink = ink & ~spread(crosses, 26, 26)
-            ink[y0:y1, x0:x1] &= ~spread(sides, 12, 12)
-            found["text"] = bool(spread(spread(ink, 0, 3), 5, 10, op=np.minimum).any())
-        else:
-            found["text"] = _has_glyph(bright, ink, only_words=not layered)
+        taken = spread(crosses, 26, 26)  # calipers bring their numbers
+        taken[y0:y1, x0:x1] |= spread(sides, 12, 12)
+        if taken.any():
+            # What is left of measuring lines is thinner than any letter with its margin.
+            ink = spread(spread(ink & ~taken, 5, 3, op=np.minimum), 5, 3)
+        found["text"] = _has_glyph(bright, ink, only_words=not layered)
     return frozenset(mark for mark, present in found.items() if present)
 
 
@@ -90,7 +89,8 @@ def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
     for row, column in zip(y[contrast > 0], x[contrast > 0], strict=True):
         # Letters fill the band to the left or the right, above the middle and below it.
         band = ink[max(0, row - 4) : row + 5].all(axis=0)
-        crosses[row, column] = band[max(0, column - 36) : column + 36].sum() < 40
+        corners = ink[max(0, row - 6) : row + 7 : 12, max(0, column - 7) : column + 8 : 14]
+        crosses[row, column] = band[max(0, column - 36) : column + 36].sum() < 40 and corners.sum() < 3
     # Calipers come in pairs, unlike the t or the 4 of a short word.
     long_armed = plus(5, 6).min(axis=0) - np.sort(saltire(4), axis=0)[2] > 25
     return crosses & (len(clusters(crosses, rows=5, columns=5)) > 1 or (long_armed & crosses[y, x]).any())
