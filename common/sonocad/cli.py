@@ -37,6 +37,9 @@ Columns = Annotated[
 ]
 Merge = Annotated[list[str] | None, typer.Option(metavar="OLD=NEW", help="Count one class as another.")]
 Drop = Annotated[list[str] | None, typer.Option(metavar="CLASS", help="Leave out the rows of a class.")]
+Where = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only the rows with this value: joint=MCP.")
+]
 Overlays = Annotated[
     list[str] | None,
     typer.Option("--overlay", metavar="CONFIG", help="A config to lay on top: paper, or a path."),
@@ -90,10 +93,15 @@ def train(
     folds: Annotated[
         str | None, typer.Option(metavar="0,1", help="Run only these folds, and keep the first one's model.")
     ] = None,
+    test_from: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="Instead of folds: test on the patients first seen from this day."),
+    ] = None,
     start_from: Annotated[str | None, typer.Option(metavar="RUN", help="Fine-tune this earlier run.")] = None,
     columns: Columns = None,
     merge: Merge = None,
     drop: Drop = None,
+    where: Where = None,
     overlays: Overlays = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -102,16 +110,13 @@ def train(
     from sonocad import workflows
 
     def job() -> int:
-        options = {
+        options = _table_options(label, columns, merge, drop, where) | {
             "dataset_dir": data,
             "output_dir": output,
-            "label": label,
             "positive": positive,
             "folds": folds and _value(folds),
+            "test_from": test_from,
             "start_from": start_from,
-            "columns": _pairs("--column", columns),
-            "merge": _pairs("--merge", merge),
-            "drop": drop,
             "overwrite": overwrite,
         }
         return workflows.train(
@@ -149,6 +154,7 @@ def evaluate(
     columns: Columns = None,
     merge: Merge = None,
     drop: Drop = None,
+    where: Where = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -156,15 +162,8 @@ def evaluate(
     from sonocad import workflows
 
     def job() -> int:
-        options = {
-            "dataset_dir": data,
-            "output_dir": output,
-            "label": label,
-            "columns": _pairs("--column", columns),
-            "merge": _pairs("--merge", merge),
-            "drop": drop,
-            "overwrite": overwrite,
-        }
+        options = _table_options(label, columns, merge, drop, where)
+        options |= {"dataset_dir": data, "output_dir": output, "overwrite": overwrite}
         return workflows.evaluate(_config(model, "evaluate", options, settings))
 
     _run(job)
@@ -233,8 +232,23 @@ def _config(
 ) -> "Config":
     from sonocad.bundle import Config, locate_bundle
 
-    given = {key: value for key, value in options.items() if value is not None and value is not False and value != {}}
+    given = {key: value for key, value in options.items() if value is not False and value not in (None, {}, ())}
     return Config.load(locate_bundle(bundle), workflow, overrides=_values(settings) | given, **layers)
+
+
+def _table_options(
+    label: str | None,
+    columns: Sequence[str] | None,
+    merge: Sequence[str] | None,
+    drop: Sequence[str] | None,
+    where: Sequence[str] | None,
+) -> dict[str, Any]:
+    pairs = {
+        "columns": _pairs("--column", columns),
+        "merge": _pairs("--merge", merge),
+        "where": _pairs("--where", where),
+    }
+    return pairs | {"label": label, "drop": drop or ()}
 
 
 def _pairs(option: str, items: Sequence[str] | None) -> dict[str, str]:

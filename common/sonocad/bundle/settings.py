@@ -11,9 +11,8 @@ from jsonschema import Draft202012Validator
 
 from sonocad.cohort.case import Region
 
-TEXT_SETTINGS = frozenset(
-    {"dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive", "columns", "merge", "drop"}
-)
+_TEXTS = ("dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive", "test_from")
+TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
@@ -24,8 +23,8 @@ _PAIRS = {"type": "object", "additionalProperties": {"type": "string"}, "descrip
 _FLAG = {"type": "boolean", "description": "true or false"}
 _COUNT = {"type": "integer", "minimum": 1, "description": "a whole number from 1"}
 _SHARED: dict[str, Any] = {
-    **dict.fromkeys(("dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive"), _TEXT),
-    **dict.fromkeys(("columns", "merge"), _PAIRS),
+    **dict.fromkeys(_TEXTS, _TEXT),
+    **dict.fromkeys(("columns", "merge", "where"), _PAIRS),
     **dict.fromkeys(("epochs", "batch_size", "val_interval"), _COUNT),
     **dict.fromkeys(("overwrite", "distinct_patients"), _FLAG),
     "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},

@@ -12,6 +12,9 @@ Region = Literal["none", "optional", "required", "crop", "outline"]
 """What a bundle takes of the user's regions: nothing; `roi` if there is one; always `roi`; `roi`, else `box`, else the
 mask's box, if there is one; or the mask itself and `roi`, if there are any."""
 
+REGIONS = ("given mask", "predicted mask", "roi", "detection", "scan area", "whole image")
+"""Where a model can have taken its diagnosis from."""
+
 COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "box", "frame", "spacing_mm", "site", "date")
 
 DOTS = "dots"
@@ -30,6 +33,8 @@ class DataOptions:
     """Classes, mapped to the class that each becomes."""
     drop: Sequence[str] = ()
     """Classes whose rows are left out."""
+    where: Mapping[str, str] = field(default_factory=dict)
+    """Columns, mapped to the value that a row must have in them."""
     mask_value: int | None = None
     """The label to take from masks that hold several."""
     reads_folds: bool = True
@@ -87,6 +92,14 @@ class Case:
     def has_mask(self) -> bool:
         return bool(self.masks) or self.dotted
 
+    def cell(self, column: str) -> str | None:
+        """The value in one of the columns that describe a scan: `site`, or any of the user's own."""
+        return self.site if column == "site" else self.extra.get(column)
+
+    @property
+    def target_box(self) -> Box | None:
+        return self.box or self.mask_box
+
     @property
     def mask_source(self) -> str | list[str]:
         return DOTS if self.dotted else [str(path) for path in self.masks]
@@ -98,7 +111,7 @@ class Case:
             return inputs
         if region == "outline":
             inputs |= {"outline": self.mask_source, "mask_value": self.mask_value}
-        return inputs | {"roi": (self.roi or self.box or self.mask_box) if region == "crop" else self.roi}
+        return inputs | {"roi": (self.roi or self.target_box) if region == "crop" else self.roi}
 
     def targets(self, classes: Sequence[str] = ()) -> dict[str, Any]:
         """What a model learns from. A missing label is -1."""
@@ -107,7 +120,7 @@ class Case:
             "mask": self.mask_source,
             "mask_value": self.mask_value,
             "has_target": self.mask_box is not None,
-            "box": self.box or self.mask_box,
+            "box": self.target_box,
             "group": self.group,
         }
 

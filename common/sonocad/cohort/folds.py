@@ -63,8 +63,9 @@ def split_fold(cases: Sequence[Case], fold: int, *, validation_share: float, see
     return Split(train=rest, test=test, copies_left_out=left_out)
 
 
-def _teaches(cases: Sequence[Case]) -> tuple[set[str], bool]:
-    return {case.label for case in cases if case.label}, any(case.mask_box for case in cases)
+def _teaches(cases: Sequence[Case]) -> tuple[set[str], bool, bool]:
+    labels = {case.label for case in cases if case.label}
+    return labels, any(case.mask_box for case in cases), any(case.target_box for case in cases)
 
 
 def _most_folds(cases: Sequence[Case]) -> int:

@@ -74,7 +74,7 @@ def define_task(cases: Sequence[Case], *, positive: str | None = None) -> Task:
         classes=classes,
         positive=positive,
         masks=any(case.mask_box for case in cases),
-        boxes=any(case.box or case.mask_box for case in cases),
+        boxes=any(case.target_box for case in cases),
         simulated=any(case.simulated for case in cases),
     )
 

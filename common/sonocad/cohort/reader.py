@@ -33,6 +33,7 @@ def read_cohort(data: Path, options: DataOptions = _DEFAULTS, *, usual: DataOpti
         raise Refusal(f"{cohort.source} holds no scans. See the manual's page on data for the three layouts.")
     for case in cohort.cases:
         case.mask_value = usual.mask_value if options.mask_value is None else options.mask_value
+    _filter(cohort, options, usual)
     _relabel(cohort, options, usual)
     return cohort
 
@@ -141,6 +142,20 @@ def _pair_masks(files: Sequence[Path]) -> tuple[dict[Path, list[Path]], list[Pat
     paired = {image: masks.get((image.parent, stem(image)), []) for image in images}
     used = {mask for own in paired.values() for mask in own}
     return paired, [mask for own in masks.values() for mask in own if mask not in used]
+
+
+def _filter(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
+    """Keep the rows that `where` asks for. A model's own filter applies only to a table with that column."""
+    for column, wanted in (given.where or usual.where).items():
+        values = {id(case): plain(case.cell(column_key(column)) or "") for case in cohort.cases}
+        kept = [case for case in cohort.cases if values[id(case)].casefold() == plain(wanted).casefold()]
+        if kept and len(kept) < len(cohort.cases):
+            cohort.left_out[f"whose {column} is not {wanted}"] = len(cohort.cases) - len(kept)
+            cohort.cases = kept
+        elif not kept and (given.where or any(values.values())):
+            known = ", ".join(sorted(set(values.values()) - {""})[:20])
+            remedy = f"Its values are: {known}." if known else "Name `site`, or a column of your own that is filled in."
+            raise Refusal(f"No row of {cohort.source} has {wanted!r} in a column {column!r}. {remedy}")
 
 
 def _relabel(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:

@@ -1,8 +1,9 @@
 """How well a model classifies, per image and per patient."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -70,11 +71,13 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
     right = (called == truth) & ~calls.unfound
     matrix = metrics.confusion(weights, truth, called, classes)
     trivial = metrics.confusion(weights[:1], truth, commonest, classes)
+
+    def of_matrix(metric: Callable[[np.ndarray], np.ndarray]) -> Figure:
+        return bootstrap.figure(metric(matrix), baseline=metric(trivial)[0], n=len(truth))
+
     figures: dict[str, Figure] = {
         "accuracy": bootstrap.mean(right, everyone, baseline=commonest == truth),
-        "balanced_accuracy": bootstrap.figure(
-            metrics.balanced_accuracy(matrix), baseline=metrics.balanced_accuracy(trivial)[0], n=len(truth)
-        ),
+        "balanced_accuracy": of_matrix(metrics.balanced_accuracy),
     }
     if task.normal_index is not None and (lesion := truth != task.normal_index).any():
         usual = np.bincount(truth[lesion]).argmax()
@@ -82,6 +85,7 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
     if task.positive_index is None:
         each = [metrics.auc(weights, calls.probabilities[:, c], truth == c, everyone) for c in np.unique(truth)]
         figures["macro_auc"] = bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth))
+        figures |= {"macro_precision": of_matrix(metrics.macro_precision), "macro_f1": of_matrix(metrics.macro_f1)}
     else:
         sick, flagged, default = (values == task.positive_index for values in (truth, called, commonest))
         scores, among = calls.scores(task)
@@ -92,6 +96,7 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
             # A call that ignores the image is right as often as the class occurs.
             "ppv": bootstrap.mean(sick, flagged, baseline=sick, baseline_among=everyone),
             "npv": bootstrap.mean(~sick, ~flagged, baseline=~sick, baseline_among=everyone),
+            "f1": of_matrix(partial(metrics.f1, positive=task.positive_index)),
         }
     if task.ordered:
         kappa = metrics.quadratic_kappa(matrix, np.array(task.classes, int))

@@ -32,8 +32,25 @@ def confusion(weights: np.ndarray, truth: np.ndarray, called: np.ndarray, classe
 
 def balanced_accuracy(matrix: np.ndarray) -> np.ndarray:
     """The mean recall of the classes that occur."""
-    recalls = _ratio(np.einsum("rcc->rc", matrix), matrix.sum(2))
-    return _ratio(np.nansum(recalls, 1), np.isfinite(recalls).sum(1))
+    return _over_present(matrix, np.einsum("rcc->rc", matrix), matrix.sum(2))
+
+
+def macro_precision(matrix: np.ndarray) -> np.ndarray:
+    """The mean over the classes that occur. One that is never called counts as 0."""
+    return _over_present(matrix, np.einsum("rcc->rc", matrix), matrix.sum(1))
+
+
+def macro_f1(matrix: np.ndarray) -> np.ndarray:
+    return _over_present(matrix, 2 * np.einsum("rcc->rc", matrix), matrix.sum(1) + matrix.sum(2))
+
+
+def f1(matrix: np.ndarray, positive: int) -> np.ndarray:
+    return _ratio(2 * matrix[:, positive, positive], matrix[:, positive].sum(1) + matrix[:, :, positive].sum(1))
+
+
+def _over_present(matrix: np.ndarray, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+    present = matrix.sum(2) > 0
+    return _ratio((np.nan_to_num(_ratio(numerators, denominators)) * present).sum(1), present.sum(1))
 
 
 def quadratic_kappa(matrix: np.ndarray, grades: np.ndarray) -> np.ndarray:

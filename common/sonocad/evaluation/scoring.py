@@ -7,6 +7,7 @@ import numpy as np
 
 from sonocad.cohort import Case, Task
 from sonocad.evaluation.bootstrap import Bootstrap, Figure
+from sonocad.evaluation.detection import detection_figures
 from sonocad.evaluation.diagnosis import Scored, diagnosis_figures, per_image, per_patient
 from sonocad.evaluation.metrics import dice
 from sonocad.inference import Prediction
@@ -22,6 +23,12 @@ def score_outline(prediction: Prediction, mask: np.ndarray, reference: np.ndarra
 
 def diagnosed(cases: Sequence[Case], predictions: Sequence[Prediction]) -> Scored:
     return [(c, p) for c, p in zip(cases, predictions, strict=True) if c.label and p.probabilities]
+
+
+def boxed(cases: Sequence[Case], predictions: Sequence[Prediction]) -> Scored:
+    return [
+        (c, p) for c, p in zip(cases, predictions, strict=True) if (c.box or c.has_mask) and p.detections is not None
+    ]
 
 
 def score(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) -> dict[str, Any]:
@@ -43,6 +50,8 @@ def score(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) 
             result["per_patient"] = diagnosis_figures(per_patient(scored, task), task)
     if outlined := [(c, p) for c, p in zip(cases, predictions, strict=True) if c.has_mask and p.mask_area is not None]:
         result["outlines"] = {"figures": _outline_figures(outlined)}
+    if scored := boxed(cases, predictions):
+        result["boxes"] = {"figures": detection_figures(scored)}
     return result
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -31,8 +31,14 @@ class Choice:
     brier: float
     accuracy: float
 
+    @classmethod
+    def of(cls, settings: dict[str, Any], logits: torch.Tensor, labels: torch.Tensor) -> Self:
+        errors = logits.softmax(-1) - F.one_hot(labels, logits.shape[1])
+        accuracy = (logits.argmax(-1) == labels).double().mean()
+        return cls(settings, logits, float(errors.square().sum(-1).mean()), float(accuracy))
+
     def facts(self) -> dict[str, Any]:
-        return self.settings | {"inner accuracy": round(self.accuracy, 3)}
+        return self.settings | {"inner accuracy": round(self.accuracy, 3), "inner Brier score": round(self.brier, 3)}
 
 
 def choose(
@@ -52,9 +58,7 @@ def choose(
         if (key := repr(settings)) not in tried:
             parts = torch.cat([predict(index, **settings).cpu() for index in range(len(folds))])
             logits = parts[np.concatenate([held for _, held in folds]).argsort()]
-            errors = logits.softmax(-1) - F.one_hot(labels, logits.shape[1])
-            accuracy = (logits.argmax(-1) == labels).double().mean()
-            tried[key] = Choice(settings, logits, float(errors.square().sum(-1).mean()), float(accuracy))
+            tried[key] = Choice.of(settings, logits, labels)
         return tried[key]
 
     best = attempt({name: values[0] for step in reversed(steps) for name, values in step.items()})

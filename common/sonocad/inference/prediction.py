@@ -9,9 +9,9 @@ from ignite.engine import Engine, Events
 
 from sonocad.bundle import Config
 from sonocad.cohort import Box, Case, Task
+from sonocad.cohort.case import REGIONS
 from sonocad.networks import Model
 from sonocad.networks.decision import call
-from sonocad.networks.model import REGIONS
 from sonocad.progress import Report
 
 
@@ -26,6 +26,9 @@ class Prediction:
     predicted: str | None = None
     box: Box | None = None
     box_score: float | None = None
+    detections: list[list[float]] | None = None
+    """x0 y0 x1 y1 score of every detection, however unsure, or None from a model that detects nothing."""
+    grid: tuple[int, int] | None = None
     mask_area: int | None = None
     """Pixels in the predicted mask, or None from a model that gives no masks."""
     diameter_mm: float | None = None
@@ -84,9 +87,11 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
         prediction.region = REGIONS[output["region"]]
     if "mask" in output:
         prediction.mask_area = int(output["mask"].count_nonzero())
-    if len(output.get("boxes", ())):
-        best = output["box_scores"].argmax()
-        rows, columns = output["grid"]
-        x0, y0, x1, y1 = np.clip(output["boxes"][best].tolist(), 0, (columns, rows) * 2).round().astype(int).tolist()
-        prediction.box, prediction.box_score = (x0, y0, x1, y1), float(output["box_scores"][best])
+    if "boxes" in output:
+        rows, columns = prediction.grid = output["grid"]
+        boxes, scores = output["boxes"].numpy().clip(0, (columns, rows) * 2), output["box_scores"].numpy()
+        prediction.detections = np.column_stack([boxes, scores]).tolist()
+        if len(boxes) and output.get("found", True):
+            x0, y0, x1, y1 = boxes[scores.argmax()].round().astype(int).tolist()
+            prediction.box, prediction.box_score = (x0, y0, x1, y1), float(scores.max())
     return prediction

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,7 +11,7 @@ from monai.networks.nets import AutoEncoder
 from torch import nn
 
 from sonocad.errors import Refusal
-from sonocad.networks.backbones import build_blocks
+from sonocad.networks.backbones import build_blocks, parameter_groups
 
 LATENT = 16
 SCRATCH = "scratch"
@@ -50,12 +51,9 @@ class LesionAutoEncoder(AutoEncoder):
         # Most pixels are background. Starting there spares a short schedule its first few epochs.
         return F.interpolate(logits, image.shape[-2:], mode="bilinear") - 2, code.float()
 
-    def parameter_groups(self, learning_rate: float) -> list[dict[str, object]]:
-        """A pretrained encoder learns at a quarter of the rate."""
-        old = self.encode[0] if isinstance(self.intermediate, nn.Identity) else nn.Identity()
-        known = set(old.parameters())
-        new = [parameter for parameter in self.parameters() if parameter not in known]
-        return [{"params": new, "lr": learning_rate}, {"params": list(old.parameters()), "lr": learning_rate / 4}]
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        pretrained = self.encode[0] if isinstance(self.intermediate, nn.Identity) else nn.Identity()
+        return parameter_groups(self, pretrained=pretrained, learning_rate=learning_rate)
 
 
 def _dense(widths: Sequence[int]) -> list[nn.Module]:

@@ -92,6 +92,13 @@ def build_blocks(name: str, *, pretrained: bool) -> nn.Sequential:
     return blocks
 
 
+def parameter_groups(network: nn.Module, *, pretrained: nn.Module, learning_rate: float) -> list[dict[str, Any]]:
+    """For an optimiser: the `pretrained` part of a network learns at a quarter of the rate."""
+    known = set(pretrained.parameters())
+    new = [parameter for parameter in network.parameters() if parameter not in known]
+    return [{"params": new, "lr": learning_rate}, {"params": list(pretrained.parameters()), "lr": learning_rate / 4}]
+
+
 def cut(network: nn.Module, starts: tuple[str, ...], scaling: Any) -> nn.Sequential:
     """Of a network that runs its layers in the order of their definition, those before the pooling, in blocks."""
     blocks: list[list[nn.Module]] = [[ToImageNet(mean=scaling["mean"], std=scaling["std"])]]

@@ -9,6 +9,7 @@ from monai.networks.blocks import Convolution
 from torch import nn
 
 from sonocad.errors import Refusal
+from sonocad.networks.grad_cam import Head
 from sonocad.networks.model import Model, Output, Sizes
 
 LEVELS = 5
@@ -94,10 +95,14 @@ class GssNet(Model):
         for task in tasks or self.phases[0]:
             levels = current if tasks or self._encoder_of(task) is self.encoder else self._encoder_of(task)(image)
             if task == "class" and self.classifier is not None:
-                outputs["logits"] = self.classifier(levels[-1].float().mean((2, 3))).float()
+                outputs["logits"] = self._classify(levels[-1])
             elif self.decoder is not None:
                 outputs["mask"] = self.decoder(levels).float()
         return outputs
+
+    def last_convolution(self, image: torch.Tensor) -> tuple[torch.Tensor, Head]:
+        """For Grad-CAM: the classifier's input, and the classifier."""
+        return self._encoder_of("class")(image)[-1], self._classify
 
     def keep_joint_encoder(self) -> None:
         if self.joint_encoder is not None:
@@ -139,6 +144,9 @@ class GssNet(Model):
         if len(stages) > 1:
             stages.insert(1, {"name": "end of the joint phase", "job": "keep_joint_encoder", "cost": 0})
         return [*stages, {"name": "calibration", "job": "calibration", "cost": 0.2}]
+
+    def _classify(self, bottleneck: torch.Tensor) -> torch.Tensor:
+        return self.get_submodule("classifier")(bottleneck.float().mean((2, 3))).float()
 
     def _encoder_of(self, task: str) -> Encoder:
         return self.encoder if task in self.phases[-1] or self.joint_encoder is None else self.joint_encoder

@@ -5,11 +5,14 @@ from typing import Any
 import torch
 from monai.inferers import Inferer
 
+from sonocad.networks.grad_cam import explain_call
+
 
 class MirrorInferer(Inferer):
     """Run a network that gives `logits` and `mask` logits, averaged over the image and its mirror image.
 
-    Left and right in a scan depend only on how the probe was held.
+    Left and right in a scan depend only on how the probe was held. A classifier also has `last_convolution`, for
+    its Grad-CAM map.
     """
 
     def __init__(self, *, mirror: bool = True) -> None:
@@ -26,6 +29,7 @@ class MirrorInferer(Inferer):
             outputs["mask"] = outputs["mask"].sigmoid()
         if "logits" in outputs:
             outputs["probabilities"] = network.decision(outputs["logits"])
+            outputs["heat"] = explain_call(network, outputs["logits"], *network.last_convolution(inputs))
         return outputs
 
 

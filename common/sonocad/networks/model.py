@@ -8,6 +8,7 @@ from typing import Any, Literal
 import torch
 from torch import nn
 
+from sonocad.cohort.case import REGIONS
 from sonocad.cohort.labels import Task
 from sonocad.errors import Refusal
 from sonocad.heads import Fitted
@@ -15,9 +16,6 @@ from sonocad.networks.decision import Decision
 
 Output = Literal["probabilities", "mask", "boxes"]
 Sizes = Mapping[str, Any]
-
-REGIONS = ("given mask", "predicted mask", "roi", "detection", "scan area", "whole image")
-"""Where a model can have taken its diagnosis from."""
 
 _UNTRAINED = Task(classes=("0", "1"), positive="1", masks=True, boxes=True)
 
@@ -46,7 +44,7 @@ class Model(nn.Module):
     - for "boxes": `boxes` (1, n, 4) as x0 y0 x1 y1, and `box_scores` (1, n)
 
     It may add `heat`, a map like `mask` for overlays; `unfamiliar` (1,), true for a scan unlike its training data;
-    and `region` (1,), an index into `REGIONS`.
+    `region` (1,), an index into `REGIONS`; and `found` (1,), false if even the best box is too unsure to show.
     """
 
     task_json: torch.Tensor

@@ -33,12 +33,12 @@ class CaseFiles:
         self.score = score
 
     def __call__(self, case: Case, prediction: Prediction, maps: Mapping[str, np.ndarray]) -> None:
-        if not maps and prediction.box is None:
+        if not maps and prediction.detections is None:
             return
         mask = maps["mask"] > 0 if "mask" in maps else None
         scan = load_image(case.image, case.frame)
         note = simulation_note(model=self.task.simulated, scan=case.simulated)
-        reference = reference_mask(case, scan) if self.score and case.has_mask else None
+        reference = reference_mask(case, scan) if self.score and case.has_mask and mask is not None else None
         if mask is not None:
             (self.folder / mask_path(case)).parent.mkdir(parents=True, exist_ok=True)
             write_mask(self.folder / mask_path(case), mask, simulated=bool(note))
@@ -51,15 +51,19 @@ class CaseFiles:
             probability = prediction.probabilities[self.task.classes.index(prediction.predicted)]
             caption.append(f"{prediction.predicted} (p = {probability:.2f})")
         size = f", {prediction.diameter_mm:.1f} mm" if prediction.diameter_mm else ""
+        undetected = prediction.detections is not None and prediction.box is None
+        notes = [note, "unlike the training scans" if prediction.unfamiliar else "", "no detection" * undetected]
         source = f", from the {prediction.region}" if prediction.region else ""
         overlay = draw_overlay(
             redact(scan.display(), region=scan.header.region),
             mask=mask,
             reference=reference,
             box=prediction.box,
+            box_score=prediction.box_score,
+            reference_box=case.target_box if self.score and prediction.detections is not None else None,
             heat=maps.get("heat"),
             caption=": ".join(caption) + size + source,
-            note="; ".join(filter(None, (note, "unlike the training scans" if prediction.unfamiliar else None))),
+            note="; ".join(filter(None, notes)),
         )
         (self.folder / overlay_path(case)).parent.mkdir(parents=True, exist_ok=True)
         overlay.save(self.folder / overlay_path(case), compress_level=1)

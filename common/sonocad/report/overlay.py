@@ -18,6 +18,8 @@ def draw_overlay(
     mask: np.ndarray | None,
     reference: np.ndarray | None,
     box: Box | None,
+    box_score: float | None = None,
+    reference_box: Box | None = None,
     heat: np.ndarray | None = None,
     caption: str,
     note: str | None,
@@ -32,7 +34,7 @@ def draw_overlay(
             pixels[region & ~ndimage.binary_erosion(region, iterations=width)] = colour
     lines = [
         (caption, PREDICTED),
-        ("reference outline" if reference is not None else None, REFERENCE),
+        ("reference outline" if reference is not None or reference_box else None, REFERENCE),
         (note, NOTE),
     ]
     texts = [(text, colour) for text, colour in lines if text]
@@ -40,10 +42,13 @@ def draw_overlay(
     overlay = Image.new("RGB", (columns * (1 + len(beside)), rows + (size + 4) * len(texts) + 4))
     overlay.paste(Image.fromarray(np.hstack([pixels, *beside])))
     draw = ImageDraw.Draw(overlay)
-    if box:
-        draw.rectangle(
-            (box[0], box[1], max(box[0], box[2] - 1), max(box[1], box[3] - 1)), outline=PREDICTED, width=width
-        )
+    for corners, colour in (reference_box, REFERENCE), (box, PREDICTED):
+        if corners:
+            x0, y0, x1, y1 = corners
+            draw.rectangle((x0, y0, max(x0, x1 - 1), max(y0, y1 - 1)), outline=colour, width=width)
+    if box and box_score is not None:
+        corner = box[0], max(0, box[1] - size - 3)
+        draw.text(corner, f"{box_score:.2f}", PREDICTED, _font(size), stroke_width=1, stroke_fill="black")
     for index, (text, colour) in enumerate(texts):
         draw.text((4, rows + 3 + (size + 4) * index), text, colour, _font(size))
     return overlay

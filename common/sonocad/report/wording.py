@@ -5,7 +5,7 @@ from typing import Any
 
 NAMES = {
     "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
+    "balanced_accuracy": "Balanced accuracy (mean recall)",
     "lesion_accuracy": "Accuracy over lesions",
     "auc": "AUC",
     "macro_auc": "AUC, mean over classes",
@@ -13,11 +13,16 @@ NAMES = {
     "specificity": "Specificity",
     "ppv": "Positive predictive value",
     "npv": "Negative predictive value",
+    "f1": "F1",
+    "macro_precision": "Precision, mean over classes",
+    "macro_f1": "F1, mean over classes",
+    "average_precision": "Average precision at IoU 0.5",
+    "boxed_without_target": "Scans without a target that got a box",
     "quadratic_kappa": "Quadratic kappa",
     "lesion_dice": "Lesion Dice",
     "marked_without_lesion": "Scans without a lesion that got a mask",
 }
-_HEADLINES = ("accuracy", "auc", "macro_auc", "quadratic_kappa", "lesion_dice")
+_HEADLINES = ("accuracy", "auc", "macro_auc", "quadratic_kappa", "lesion_dice", "average_precision")
 SIMULATED = "Simulated data: these figures say nothing about real patients."
 
 
@@ -36,7 +41,11 @@ def interval(figure: Mapping[str, Any]) -> str:
 
 
 def headlines(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    figures = metrics.get("per_image", {}).get("figures", {}) | metrics.get("outlines", {}).get("figures", {})
+    figures = {
+        name: figure
+        for part in ("per_image", "outlines", "boxes")
+        for name, figure in metrics.get(part, {}).get("figures", {}).items()
+    }
     return {name: figures[name] for name in _HEADLINES if name in figures}
 
 

@@ -1,4 +1,4 @@
-"""The loss of a network that classifies and outlines."""
+"""The losses of networks that classify and outline."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -39,6 +39,19 @@ class JointLoss(nn.Module):
                 loss = loss + dice_weight * self.dice(logits[scored], masks[scored])
             loss = loss + pixel_weight * F.binary_cross_entropy_with_logits(logits, masks)
         return loss
+
+
+class AuxiliaryLoss(nn.Module):
+    """Cross-entropy of `logits`, plus `weight` times that of each of the `auxiliary` classifiers."""
+
+    def __init__(self, *, weight: float, label_smoothing: float = 0.0) -> None:
+        super().__init__()
+        self.weight = weight
+        self.entropy = nn.CrossEntropyLoss(label_smoothing=label_smoothing)
+
+    def forward(self, outputs: Mapping[str, Any], targets: Mapping[str, torch.Tensor]) -> torch.Tensor:
+        auxiliary = sum(self.entropy(logits, targets["label"]) for logits in outputs.get("auxiliary", ()))
+        return self.entropy(outputs["logits"], targets["label"]) + self.weight * auxiliary
 
 
 class ValidationLoss(Average):

@@ -98,11 +98,11 @@ class PrepareTargets(PrepareBatch):
 
 
 class TaskInferer(Inferer):
-    """The forward pass of a training stage: the network's `tasks`, in bfloat16 on a CPU that has it."""
+    """The forward pass of a training stage, which gives the network `options`, in bfloat16 on a CPU that has it."""
 
-    def __init__(self, *, tasks: Sequence[str]) -> None:
-        self.tasks = tasks
+    def __init__(self, **options: Any) -> None:
+        self.options = options
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> Any:
         with cpu_autocast():
-            return network(inputs, self.tasks)
+            return network(inputs, **self.options)

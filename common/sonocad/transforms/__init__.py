@@ -1,18 +1,25 @@
 """Transforms on (channel, row, column) arrays, as array and dictionary pairs."""
 
+from sonocad.transforms.bm3d import BM3D, BM3Dd
 from sonocad.transforms.dot_contour import DotContourToMask, DotContourToMaskd, PaintOutDots, PaintOutDotsd
+from sonocad.transforms.geodesic import GeodesicContour, GeodesicContourd
 from sonocad.transforms.intensity import RandEdgeBlend, RandEdgeBlendd, ToGrey, ToGreyd
 from sonocad.transforms.load import LoadScand, reference_mask
 from sonocad.transforms.marks import PaintOutMarks, PaintOutMarksd
 from sonocad.transforms.radiomics import Radiomics, Radiomicsd
 from sonocad.transforms.scene import ToNetworkInputd, ToScened
-from sonocad.transforms.window import CropToScan, CropToScand, RestoreGridd
+from sonocad.transforms.window import CropToRegiond, CropToScan, CropToScand, RestoreGridd
 
 __all__ = [
+    "BM3D",
+    "BM3Dd",
+    "CropToRegiond",
     "CropToScan",
     "CropToScand",
     "DotContourToMask",
     "DotContourToMaskd",
+    "GeodesicContour",
+    "GeodesicContourd",
     "LoadScand",
     "PaintOutDots",
     "PaintOutDotsd",

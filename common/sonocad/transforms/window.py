@@ -1,15 +1,17 @@
 """Cropping a scan, and leading results back to the image's own grid."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import convert_to_numpy
 
-from sonocad.cohort.case import Box
+from sonocad.cohort.case import REGIONS, Box
+from sonocad.errors import ImageError
 from sonocad.transforms.scan_area import scan_box
 
 
@@ -36,12 +38,48 @@ class CropToScand(MapTransform):
         return crop(self, data, (x0, y0, x1, y1))
 
 
+class CropToRegiond(MapTransform):
+    """Crop to `roi` with a `margin`, a share of its size, on each side. Without a `roi`, nothing is cropped.
+
+    It must crop first. It notes under `region` which of the two it did.
+
+    Args:
+        square: widen the shorter side to match, so that resizing keeps the target's shape.
+    """
+
+    def __init__(
+        self, keys: KeysCollection, *, margin: float = 0, square: bool = False, allow_missing_keys: bool = False
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
+        self.margin = margin
+        self.square = square
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        if not (roi := data.get("roi")):
+            return dict(data) | {"region": REGIONS.index("whole image")}
+        rows, columns = data[self.keys[0]].shape[-2:]
+        if roi[2] > columns or roi[3] > rows:
+            raise ImageError(f"The region of {data.get('path')} reaches outside it. Write x0 y0 x1 y1 in its pixels.")
+        side = (1 + 2 * self.margin) * max(roi[2] - roi[0], roi[3] - roi[1]) * self.square
+        box = widen(roi, (rows, columns), margin=(self.margin,) * 2, least=(side, side))
+        return crop(self, data, box) | {"region": REGIONS.index("roi")}
+
+
+def widen(box: Sequence[float], shape: Sequence[int], *, margin: Sequence[float], least: Sequence[float]) -> Box:
+    """A box with a margin (shares of its width and height) and a least width and height, cut to the image's `shape`."""
+    start, end = np.reshape(box, (2, 2))
+    reach = np.maximum((end - start) * np.add(0.5, margin), np.divide(least, 2))
+    x0, y0 = np.floor((start + end) / 2 - reach).clip(0).astype(int).tolist()
+    x1, y1 = np.ceil((start + end) / 2 + reach).clip(None, shape[::-1]).astype(int).tolist()
+    return x0, y0, x1, y1
+
+
 def crop(transform: MapTransform, data: Mapping[Hashable, Any], box: Box) -> dict[Hashable, Any]:
     """Cut `box` out of the transform's keys, and narrow `window` to match."""
     item = dict(data)
     x0, y0, x1, y1 = box
     for key in transform.key_iterator(item):
-        item[key] = item[key][:, y0:y1, x0:x1]
+        item[key] = item[key][..., y0:y1, x0:x1]
     left, top = item.get("window", (0, 0))[:2]
     item["window"] = (left + x0, top + y0, left + x1, top + y1)
     return item

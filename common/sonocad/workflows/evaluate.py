@@ -87,9 +87,10 @@ def _match_classes(cohort: Cohort, model: Model) -> list[str]:
     usable = [case for case in cohort.cases if not case.fault]
     if not usable:
         return problems + [f"{case.where}: {case.fault}" for case in cohort.cases]
-    if not any((classifies and case.label) or ("mask" in model.outputs and case.has_mask) for case in usable):
+    taught = {"probabilities": "label", "mask": "has_mask", "boxes": "target_box"}
+    if not any(getattr(case, taught[output]) for case in usable for output in model.outputs):
         problems.append(
             f"{cohort.source} has nothing to score this model against. Name the column that holds the classes "
-            "with --label, add masks if the model outlines, or use `sonocad predict`."
+            "with --label, add masks or boxes if the model gives them, or use `sonocad predict`."
         )
     return problems

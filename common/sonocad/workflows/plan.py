@@ -20,6 +20,7 @@ from sonocad.cohort import (
     read_cohort,
     split_fold,
 )
+from sonocad.cohort.dates import split_by_date
 from sonocad.errors import Refusal
 from sonocad.files import file_digest
 from sonocad.networks import Model
@@ -96,7 +97,7 @@ def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
         )
     if problems or task is None:
         raise Refusal(problems)
-    plan = Plan(config, cohort, task, splits, config["folds"] == "all", start)
+    plan = Plan(config, cohort, task, splits, config["folds"] == "all" and not config["test_from"], start)
     for split in splits.values():
         check_stages(config, split, plan.task_of(split), earlier=start.model if start else None)
     return plan
@@ -140,7 +141,11 @@ def _task(config: Config, cohort: Cohort) -> Task:
 
 
 def _splits(config: Config, cohort: Cohort) -> dict[int, Split]:
-    folds = assign_folds(cohort.cases, count=config["fold_count"], seed=config["seed"])
+    if config["test_from"]:
+        split_by_date(cohort, config["test_from"])
+        folds = [0]
+    else:
+        folds = assign_folds(cohort.cases, count=config["fold_count"], seed=config["seed"])
     wanted = folds if config["folds"] == "all" else folds[:1] if config["folds"] == "first" else config["folds"]
     if unknown := [fold for fold in wanted if fold not in folds]:
         raise Refusal(f"--folds names {unknown[0]}, but the folds are {', '.join(map(str, folds))}.")

@@ -34,8 +34,8 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         problems.append("No scans were named. Give an image, a folder or a table with --dataset_dir.")
     if problems:
         raise Refusal(problems)
-    # Rows of a class that training dropped are still scans to predict.
-    usual = replace(recorded_options(config.root), drop=())
+    # Rows that training dropped or filtered out are still scans to predict.
+    usual = replace(recorded_options(config.root), drop=(), where={})
     cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=output.own_folders)
     number_cases(cases)
     find_regions(cases, config.region)

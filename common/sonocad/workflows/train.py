@@ -200,8 +200,11 @@ class _Run:
         plan = self.plan
         folds = len({case.fold for case in plan.cohort.cases})
         unit = "by patient" if plan.cohort.patient_level else "by image, with identical images kept together"
-        design = f"The cohort of {describe_cases(plan.cohort.cases)} was split into {folds} folds {unit}. "
-        if plan.refit:
+        parts = f"at {self.config['test_from']}" if self.config["test_from"] else f"into {folds} folds"
+        design = f"The cohort of {describe_cases(plan.cohort.cases)} was split {parts} {unit}. "
+        if self.config["test_from"]:
+            design += f"The saved model learnt from the earlier scans, and was tested on the {len(tested)} later ones."
+        elif plan.refit:
             design += "Each image was predicted by a model that had not seen its fold. "
             design += "The saved model was then fitted on all images; only new data can test it."
         else:

@@ -3,19 +3,12 @@ and stores a head whose size depends on the data."""
 
 import numpy as np
 import torch
-from monai.transforms import MapTransform
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 
 from sonocad.cohort.inspection import bounding_box
 from sonocad.heads import Fitted
 from sonocad.networks import Model
-from sonocad.transforms.window import crop
-
-
-class CropToRegiond(MapTransform):
-    def __call__(self, data):
-        return crop(self, data, data["roi"])
 
 
 class Neighbours(Model):

@@ -1,0 +1,143 @@
+"""Detectors of one kind of object, on a pretrained ResNet and with anchors fitted to the training boxes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from monai.networks.blocks import Convolution
+from torch import nn
+
+from sonocad.networks.backbones import BACKBONES, build_blocks, parameter_groups
+from sonocad.networks.precision import cpu_autocast
+
+ANCHORS = 6
+MOST_DETECTIONS = 10
+
+_WIDTH = 64
+_STRIDE = 16
+_LEAST_SCORE = 0.01
+
+
+class Features(nn.Module):
+    """One map with a stride of 8, from the middle two blocks of a ResNet."""
+
+    out_channels = _WIDTH
+
+    def __init__(self, backbone: str) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.blocks = build_blocks(backbone, pretrained=False)[:-1]
+        channels = BACKBONES[backbone].channels
+        self.fine, self.coarse = _convolution(channels // 4, 1), _convolution(channels // 2, 3)
+        self.merge = _convolution(_WIDTH, 3)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        # Box coordinates need more digits than bfloat16 has, so it ends here.
+        with cpu_autocast(self.training):
+            fine = self.blocks[:-1](images)
+            coarse = F.interpolate(self.coarse(self.blocks[-1](fine)), fine.shape[-2:], mode="bilinear")
+            return self.merge(self.fine(fine) + coarse).float()
+
+
+def _convolution(channels: int, kernel: int) -> nn.Module:
+    return Convolution(2, channels, _WIDTH, kernel_size=kernel, act="relu", norm="batch", bias=False)
+
+
+class Detector(nn.Module):
+    """Boxes go in and come out as x0 y0 x1 y1 in pixels of the input.
+
+    Args:
+        kind: "faster_rcnn", torchvision's two stages, or "retinanet", MONAI's one.
+    """
+
+    anchors: torch.Tensor
+    """Widths and heights."""
+
+    def __init__(self, *, kind: str, backbone: str, image_size: Sequence[int]) -> None:
+        super().__init__()
+        self.two_stage = kind == "faster_rcnn"
+        self.register_buffer("anchors", torch.full((ANCHORS, 2), min(image_size) / 4))
+        features = Features(backbone)
+        self.detector = _faster_rcnn(features, image_size) if self.two_stage else _retinanet(features)
+
+    @property
+    def features(self) -> Features:
+        return next(module for module in self.modules() if isinstance(module, Features))
+
+    def start(self, boxes: torch.Tensor) -> None:
+        """Load the backbone's pretrained weights, and fit the anchors: k-means on the boxes' log width and height."""
+        from sklearn.cluster import KMeans
+
+        self.features.blocks.load_state_dict(build_blocks(self.features.backbone, pretrained=True)[:-1].state_dict())
+        shapes = (boxes[:, 2:] - boxes[:, :2]).log().numpy()
+        means = KMeans(min(ANCHORS, len(np.unique(shapes, axis=0))), n_init=3, random_state=0).fit(shapes)
+        self.anchors.copy_(torch.from_numpy(np.resize(means.cluster_centers_, (ANCHORS, 2))).exp())
+
+    def parameter_groups(self, learning_rate: float) -> list[dict[str, Any]]:
+        return parameter_groups(self, pretrained=self.features.blocks, learning_rate=learning_rate)
+
+    def losses(self, images: torch.Tensor, boxes: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
+        label = int(self.two_stage)  # torchvision keeps 0 for the background
+        targets = [
+            {"boxes": self._turned(some), "labels": torch.full((len(some),), label, device=some.device)}
+            for some in boxes
+        ]
+        return self._run(images, targets)
+
+    def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The boxes in one (1, row, column) image, and their scores, best first."""
+        (found,) = self._run(image[None], None)
+        scores, order = found["scores" if self.two_stage else "labels_scores"].sort(descending=True)
+        return self._turned(found["boxes"].float())[order], scores.float()
+
+    def _run(self, images: torch.Tensor, targets: Any) -> Any:
+        generator = (self.detector.rpn if self.two_stage else self.detector).anchor_generator
+        generator.cell_anchors = [self._turned(torch.cat([-self.anchors, self.anchors], 1) / 2)]
+        return self.detector(list(images), targets)
+
+    def _turned(self, boxes: torch.Tensor) -> torch.Tensor:
+        """MONAI gives the row first."""
+        return boxes if self.two_stage else boxes[:, [1, 0, 3, 2]]
+
+
+def _faster_rcnn(features: Features, image_size: Sequence[int]) -> Any:
+    from torchvision.models.detection import anchor_utils, faster_rcnn
+
+    # A scan holds one object or so, which needs far fewer proposals than a street scene.
+    return faster_rcnn.FasterRCNN(
+        features,
+        fixed_size=tuple(image_size[::-1]),
+        size_divisible=_STRIDE,
+        image_mean=[0],
+        image_std=[1],
+        rpn_anchor_generator=anchor_utils.AnchorGenerator(((1,),), ((1,) * ANCHORS,)),
+        rpn_pre_nms_top_n_train=300,
+        rpn_post_nms_top_n_train=64,
+        rpn_pre_nms_top_n_test=300,
+        rpn_post_nms_top_n_test=32,
+        rpn_fg_iou_thresh=0.6,
+        rpn_batch_size_per_image=64,
+        box_head=faster_rcnn.TwoMLPHead(_WIDTH * 7 * 7, 256),
+        box_predictor=faster_rcnn.FastRCNNPredictor(256, 2),
+        box_roi_pool=faster_rcnn.MultiScaleRoIAlign(["0"], output_size=7, sampling_ratio=1),
+        box_batch_size_per_image=32,
+        box_positive_fraction=0.4,
+        box_score_thresh=_LEAST_SCORE,
+        box_nms_thresh=0.3,
+        box_detections_per_img=MOST_DETECTIONS,
+    )
+
+
+def _retinanet(features: Features) -> Any:
+    from monai.apps.detection.networks.retinanet_detector import RetinaNetDetector
+    from monai.apps.detection.networks.retinanet_network import RetinaNet
+    from monai.apps.detection.utils.anchor_utils import AnchorGeneratorWithAnchorShape
+
+    network = RetinaNet(2, num_classes=1, num_anchors=ANCHORS, feature_extractor=features, size_divisible=_STRIDE)
+    detector = RetinaNetDetector(network, AnchorGeneratorWithAnchorShape((1,), ((1, 1),) * ANCHORS))
+    detector.set_atss_matcher(num_candidates=4)
+    detector.set_hard_negative_sampler(batch_size_per_image=32, positive_fraction=0.3, min_neg=8)
+    detector.set_box_selector_parameters(_LEAST_SCORE, nms_thresh=0.3, detections_per_img=MOST_DETECTIONS)
+    return detector

@@ -1,0 +1,43 @@
+"""Grad-CAM: where a convolutional classifier found the evidence for its call."""
+
+from collections.abc import Callable
+
+import torch
+from monai.visualize import GradCAM
+from torch import nn
+
+from sonocad.networks.decision import call
+from sonocad.networks.model import Model
+
+Head = Callable[[torch.Tensor], torch.Tensor]
+
+
+class _Probe(nn.Module):
+    """Takes MONAI's hooks in the model's place, since several threads share that."""
+
+    def __init__(self, head: Head) -> None:
+        super().__init__()
+        self.features = nn.Identity()
+        self.rest = (head,)
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        logits = self.rest[0](self.features(features))
+        # What raises all logits alike is evidence for none.
+        return logits - logits.mean(1, keepdim=True)
+
+
+def grad_cam(features: torch.Tensor, head: Head, class_index: int) -> torch.Tensor:
+    """From the last convolutional layer's (1, channel, row, column) output, a map of that size from 0 to 1."""
+    with torch.enable_grad():
+        leaf = features.detach().float().contiguous().requires_grad_()
+        # MONAI's own normalisation turns the map upside down, so the raw one is taken.
+        heat = GradCAM(_Probe(head), "features").compute_map(leaf, class_idx=class_index).detach()
+    return heat / heat.max().clamp(min=torch.finfo().tiny)
+
+
+def explain_call(model: Model, logits: torch.Tensor, features: torch.Tensor, head: Head) -> torch.Tensor:
+    """The map for the class that `model` calls from these logits."""
+    probabilities = model.decision(logits)[0].detach().cpu().numpy()
+    return grad_cam(
+        features, head, int(call(probabilities, task=model.task, threshold=float(model.decision.threshold)))
+    )

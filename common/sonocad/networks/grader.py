@@ -1,0 +1,82 @@
+"""Inception networks with their auxiliary classifiers."""
+
+import warnings
+from typing import Any, Self
+
+import torch
+from torch import nn
+
+from sonocad.errors import Refusal
+from sonocad.networks.backbones import BACKBONES, cut
+from sonocad.networks.pretrained import load_pretrained
+
+
+class Grader(nn.Module):
+    """GoogLeNet, with two auxiliary classifiers, or Inception v3, with one.
+
+    Args:
+        pretrained: load ImageNet's weights. Otherwise they are random.
+        frozen_blocks: how many of the first blocks keep their weights and batch-norm statistics.
+    """
+
+    def __init__(self, *, name: str, classes: int, pretrained: bool = False, frozen_blocks: int = 0) -> None:
+        super().__init__()
+        self.blocks, auxiliary, width = (_googlenet if name == "googlenet" else _inception_v3)(classes, pretrained)
+        self.auxiliary = nn.ModuleDict({str(block): head for block, head in auxiliary.items()})
+        self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.4), nn.Linear(width, classes))
+        self.frozen_blocks = frozen_blocks
+        self.requires_grad_().blocks[:frozen_blocks].requires_grad_(False)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).blocks[: self.frozen_blocks].eval()
+        return self
+
+    def forward(self, image: torch.Tensor) -> list[torch.Tensor]:
+        """The logits, and in training those of the auxiliary classifiers after them."""
+        auxiliary = []
+        for index, block in enumerate(self.blocks):
+            image = block(image)
+            if self.training and str(index) in self.auxiliary:
+                auxiliary.append(self.auxiliary[str(index)](image))
+        return [logits.float() for logits in (self.head(image), *auxiliary)]
+
+    def parameter_groups(self, learning_rate: float, factor: float) -> list[dict[str, Any]]:
+        """The classifiers' last layers are new, and learn `factor` times as fast."""
+        new = [parameter for head in (self.head, *self.auxiliary.values()) for parameter in _last(head).parameters()]
+        known = set(new)
+        old = [parameter for parameter in self.parameters() if parameter.requires_grad and parameter not in known]
+        return [{"params": old, "lr": learning_rate}, {"params": new, "lr": learning_rate * factor}]
+
+
+def _last(head: nn.Module) -> nn.Linear:
+    return [layer for layer in head.modules() if isinstance(layer, nn.Linear)][-1]
+
+
+def _googlenet(classes: int, pretrained: bool) -> tuple[nn.Sequential, dict[int, nn.Module], int]:
+    from torchvision.models import GoogLeNet_Weights, googlenet
+
+    weights = GoogLeNet_Weights.IMAGENET1K_V1 if pretrained else None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that the auxiliary classifiers are not pretrained
+            network = googlenet(weights=weights, aux_logits=True, init_weights=False, progress=False)
+    except (OSError, RuntimeError) as error:
+        raise Refusal(
+            f"GoogLeNet's pretrained weights could not be loaded ({type(error).__name__}). torchvision downloads them "
+            "once: check the connection. Or set grader=inception_v3, or pretrained=false for a random start."
+        ) from error
+    for head in network.aux1, network.aux2:
+        head.fc2 = nn.Linear(head.fc2.in_features, classes)
+    starts = ("inception3a", "inception4a", "inception4b", "inception4e")
+    return cut(network, starts, {"mean": (0.5,) * 3, "std": (0.5,) * 3}), {2: network.aux1, 3: network.aux2}, 1024
+
+
+def _inception_v3(classes: int, pretrained: bool) -> tuple[nn.Sequential, dict[int, nn.Module], int]:
+    import timm
+
+    backbone = BACKBONES["inception_v3"]
+    build = load_pretrained if pretrained else timm.create_model
+    network: Any = build(backbone.weights, aux_logits=True)
+    own = network.AuxLogits
+    # Its own pooling needs a 299 px input.
+    head = nn.Sequential(nn.AdaptiveAvgPool2d(5), own.conv0, own.conv1, nn.Flatten(), nn.Linear(768, classes))
+    return cut(network, backbone.starts, network.pretrained_cfg), {2: head}, backbone.channels

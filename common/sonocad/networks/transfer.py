@@ -1,0 +1,109 @@
+"""The salivary tumour study's classifier of crops: a pretrained backbone, or a small CNN, under a dense head."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from sonocad.cohort import Case
+from sonocad.errors import Refusal
+from sonocad.images import read_header
+from sonocad.networks.backbones import BACKBONES, build_blocks
+from sonocad.networks.grad_cam import explain_call
+from sonocad.networks.model import Model, Output, Sizes
+
+SCRATCH = "scratch"
+
+_HIDDEN, _DROPOUT = 512, 0.2
+_CROP_TOLERANCE = 1.25
+
+
+def scratch_cnn(*, layers: int, kernel: int, batch_norm: bool) -> nn.Sequential:
+    """Convolutions of 16, 32, 64... filters, each followed by 2x2 pooling."""
+    widths = [1, *(16 * 2**layer for layer in range(layers))]
+    return nn.Sequential(
+        *(
+            nn.Sequential(
+                nn.Conv2d(widths[layer], width, kernel, padding="same"),
+                nn.BatchNorm2d(width) if batch_norm else nn.Identity(),
+                nn.ReLU(),
+                nn.MaxPool2d(2, ceil_mode=True),
+            )
+            for layer, width in enumerate(widths[1:])
+        )
+    ).to(memory_format=torch.channels_last)
+
+
+class TransferNet(Model):
+    """One of `backbones`, which training chooses, with a dense layer of 512 units, dropout and the classes on top.
+
+    Args:
+        scratch: `layers`, `kernel`, `batch_norm` and `dropout` of the backbone "scratch".
+    """
+
+    largest_crop: torch.Tensor
+    """The longest side among the training images that came without a region."""
+
+    def __init__(
+        self,
+        *,
+        backbones: Sequence[str],
+        image_size: Sequence[int],
+        scratch: Mapping[str, Any],
+        sizes: Sizes | None = None,
+    ) -> None:
+        super().__init__(sizes)
+        if not self.sizes["classes"]:
+            raise Refusal("This bundle needs labels, and the data has none. Name their column with --label.")
+        self.backbones, self.image_size, self.scratch = backbones, image_size, dict(scratch)
+        self.register_buffer("largest_crop", torch.tensor(0))
+        self.use(backbones[self.sizes.get("backbone", 0)], pretrained=False)
+
+    @property
+    def outputs(self) -> frozenset[Output]:
+        return frozenset({"probabilities"})
+
+    def use(self, name: str, *, pretrained: bool) -> None:
+        """Start afresh with this backbone."""
+        self.sizes["backbone"] = self.backbones.index(name)
+        if name == SCRATCH:
+            options = dict(self.scratch)
+            dropout, pool = options.pop("dropout"), nn.Sequential()
+            self.blocks = nn.Sequential(scratch_cnn(**options))
+            with torch.no_grad():
+                width = self.blocks.eval()(torch.zeros(1, 1, *self.image_size)).numel()
+        else:
+            self.blocks = build_blocks(name, pretrained=pretrained)
+            dropout, pool, width = _DROPOUT, nn.Sequential(nn.AdaptiveAvgPool2d(1)), BACKBONES[name].channels
+        dense = nn.Linear(width, _HIDDEN), nn.ReLU(), nn.Dropout(dropout), nn.Linear(_HIDDEN, self.sizes["classes"])
+        self.head = nn.Sequential(pool, nn.Flatten(), *dense)
+        self.to(self.task_json.device)
+
+    def parts(self, unfrozen: int) -> tuple[nn.Module, nn.Module]:
+        """The frozen blocks, and the last `unfrozen` ones."""
+        first = len(self.blocks) - unfrozen
+        return self.blocks[:first], self.blocks[first:]
+
+    def forward(self, image: torch.Tensor, unfrozen: int | None = None) -> dict[str, torch.Tensor]:
+        """With `unfrozen`, the input is what the frozen blocks gave, and they are not run."""
+        blocks = self.blocks if unfrozen is None else self.parts(unfrozen)[1]
+        return {"logits": self.head(blocks(image.contiguous(memory_format=torch.channels_last))).float()}
+
+    def predict(self, image: torch.Tensor, *, mirror: bool) -> dict[str, torch.Tensor]:
+        features = self.blocks(torch.stack([image, image.flip(-1)]) if mirror else image[None])
+        logits = self.head(features).mean(0, keepdim=True)
+        return {"logits": logits, "heat": explain_call(self, logits, features[:1], self.head)}
+
+    def uncropped(self, cases: Sequence[Case], *, already_cropped: bool) -> list[str]:
+        """The problem with scans that have no region, unless the model has learnt from images of their size."""
+        bare = [] if already_cropped else [case for case in cases if not case.inputs(region="crop")["roi"]]
+        whole = [case for case in bare if max(read_header(case.image).shape) > _CROP_TOLERANCE * self.largest_crop]
+        if not whole:
+            return []
+        limit = f" of at most {int(self.largest_crop)} px" if self.largest_crop else ""
+        return [
+            f"This model was trained on crops{limit} around a tumour, and {len(whole)} scans come without a region, "
+            f"the first at {whole[0].where}. Give each a `roi`, `box` or `mask` in a table, or, if they are such "
+            "crops, set already_cropped=true."
+        ]
