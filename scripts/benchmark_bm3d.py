@@ -3,7 +3,7 @@
     python scripts/benchmark_bm3d.py ../shared/data [quality] [scaling]
 
 The noise is simulated: white, Gaussian and not clipped, on a scale of 0 to 255. Both sides get one thread and the true
-sigma. None of the three images was used to choose a setting.
+sigma. Settings were chosen on other images.
 """
 
 import argparse

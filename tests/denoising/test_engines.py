@@ -21,12 +21,17 @@ def psnr(image, clean=CLEAN):
     return 10 * np.log10(255**2 / np.mean((image - clean) ** 2))
 
 
-@pytest.mark.parametrize("sigma", [10, 25, 50])
-def test_psnr_is_that_of_the_reference(reference, sigma):
-    noisy = CLEAN + sigma * NOISE
+@pytest.mark.parametrize(
+    ("clean", "sigma"),
+    [(CLEAN, 10), (CLEAN, 25), (CLEAN, 50), (np.pad(CLEAN[:32, :32], ((0, 64), (0, 80))), 50)],
+    ids=["10", "25", "50", "mostly background"],
+)
+def test_psnr_is_that_of_the_reference(reference, clean, sigma):
+    noisy = clean + sigma * NOISE
     profile = reference.BM3DProfile()
     profile.num_threads = 1
-    assert psnr(bm3d(noisy, sigma)) > psnr(255 * reference.bm3d(noisy / 255, sigma / 255, profile)) - 0.15
+    theirs = 255 * reference.bm3d(noisy / 255, sigma / 255, profile)
+    assert psnr(bm3d(noisy, sigma), clean) > psnr(theirs, clean) - 0.15
 
 
 def test_the_reference_engine_takes_any_units_and_size(reference):
@@ -104,7 +109,7 @@ def test_no_noise_to_speak_of_leaves_the_image(sigma):
     np.testing.assert_allclose(bm3d(NOISY, sigma), NOISY, atol=0.01)
 
 
-def test_overwhelming_noise_leaves_local_means():
+def test_overwhelming_noise_leaves_one_level():
     assert np.abs(bm3d(NOISE, 1e300)).max() < 0.3
 
 

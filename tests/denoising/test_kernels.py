@@ -74,9 +74,8 @@ def plain_stage(stage, matrix, noisy, guide):
         gain = (
             power / (power + stage.strength * variance) if stage.wiener else 1.0 * (power > stage.strength * variance)
         )
-        gain[0, 0, 0] = 1
         group = np.tensordot(wavelet("haar", len(places)).T, gain * spectrum_of(noisy, places, matrix), 1)
-        window = np.outer(np.kaiser(8, 2), np.kaiser(8, 2)) / (gain**2 * variance).sum()
+        window = np.outer(np.kaiser(8, 2), np.kaiser(8, 2)) / (1 + (gain**2 * variance).sum())
         for block, (y, x) in zip(group, places, strict=True):
             sums[y : y + 8, x : x + 8] += window * (inverse @ block @ inverse.T)
             weights[y : y + 8, x : x + 8] += window
@@ -85,7 +84,7 @@ def plain_stage(stage, matrix, noisy, guide):
 
 @pytest.mark.parametrize(("stage", "matrix"), [(HARD, BIOR), (WIENER, DCT)], ids=["hard", "wiener"])
 def test_a_stage_equals_its_definition(stage, matrix):
-    """The crop spans two strips and more than one search window, and its edges make groups of every size."""
+    """The crop spans two strips and more than one search window."""
     clean = data.camera()[130:166, 235:266] / 6
     first, second = np.random.default_rng(0).normal(size=(2, *clean.shape))
     noisy = (clean + first).astype(np.float32)

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import ndimage
 
 from sonocad.denoising.checks import checked_image, checked_sigma
 from sonocad.denoising.noise import estimate_sigma
@@ -40,7 +41,7 @@ def bm3d(image: ArrayLike, sigma: float | None = None, *, threads: int | None = 
     def engine(pixels: np.ndarray, sigma: float) -> np.ndarray:
         from sonocad.denoising.stages import run_stages  # Numba is slow to import.
 
-        centre = np.median(pixels)
+        centre = _commonest_level(pixels)
         noisy = ((pixels - centre) / sigma).astype(np.float32)
         # A pool that lives for one call is safe to fork around, and to use from many threads.
         with ThreadPoolExecutor(threads) as pool:
@@ -73,6 +74,17 @@ def reference_package() -> ModuleType:
             "if its non-commercial licence suits you."
         ) from error
     return package
+
+
+def _commonest_level(pixels: np.ndarray) -> float:
+    """The mean of the tightest quarter of the local means: the background, if there is one.
+
+    Shrinkage pulls the mean of a group towards zero. With zero put here, that flattens the background on any scale.
+    """
+    levels = np.sort(ndimage.uniform_filter(pixels, 16)[::4, ::4], axis=None)
+    quarter = len(levels) // 4
+    first = np.argmin(levels[quarter:] - levels[:-quarter])
+    return float(levels[first : first + quarter + 1].mean())
 
 
 def _denoise(engine: Callable[[np.ndarray, float], np.ndarray], image: ArrayLike, sigma: float | None) -> np.ndarray:

@@ -8,7 +8,6 @@ from sonocad.denoising.matching import REACH, TILES, compare_column, find_group
 from sonocad.denoising.spectra import Basis, analyse, noise_variances, synthesise
 
 _WINDOW = np.outer(np.kaiser(SIDE, 2), np.kaiser(SIDE, 2)).astype(np.float32)[None]
-_MEAN = np.eye(1, SIDE * SIDE, dtype=np.float32).reshape(1, SIDE, SIDE)
 
 
 @helper
@@ -20,8 +19,6 @@ def _shrink(
     for index in range(count):
         power, variance = get(pilot, index) * get(pilot, index), get(variances, index)
         gain = power / (power + variance * strength) if wiener else exceeds(power, variance * strength)
-        if index == 0:  # The group's mean stays, or the result would depend on where the scale has its zero.
-            gain = gain + (full(1) - gain) * get(_MEAN, 0)
         put(spectrum, index, get(spectrum, index) * gain)
         left = left + gain * gain * variance
     return total(left)
@@ -63,7 +60,8 @@ def filter_strip(
             if wiener:
                 analyse(guide, places, count, basis.forward, pilot)
             noise_variances(places, count, basis.covariances, variances)
-            window = get(_WINDOW, 0) * (1 / _shrink(spectrum, pilot, variances, count, wiener, strength))
+            residual = _shrink(spectrum, pilot, variances, count, wiener, strength)
+            window = get(_WINDOW, 0) * (1 / (1 + residual))  # The 1 bounds the weight of a group shrunk to nothing.
             synthesise(spectrum, count, basis.inverse)
 
             for index in range(count):

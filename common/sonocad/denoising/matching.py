@@ -6,7 +6,6 @@ margin of infinity, which rules out the candidates beyond the edge without a tes
 """
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from sonocad.denoising.blocks import AREA, SIDE, at_most, bit_count, cut, full, get, minimum, put
 from sonocad.denoising.compiling import helper
@@ -63,7 +62,7 @@ def find_group(
         tile = (turn + TILES // 2) % TILES  # The middle comes first, so that ties go to nearby blocks.
         lanes = at_most(get(distances, tile), full(bound))
         while lanes:
-            lane = trailing_zeros(lanes)
+            lane = bit_count(~lanes & (lanes - 1))  # The lowest bit that is set.
             lanes &= lanes - 1
             value = distances[tile, lane // SIDE, lane % SIDE]
             y = top - REACH + tile // ACROSS * SIDE + lane // SIDE

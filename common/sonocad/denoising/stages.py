@@ -26,7 +26,7 @@ class Stage(NamedTuple):
     """A coefficient's power is set against this many times its noise variance."""
 
 
-HARD = Stage(BIORTHOGONAL, step=3, group_size=16, limit=32.0, wiener=False, strength=3.0**2)
+HARD = Stage(BIORTHOGONAL, step=3, group_size=32, limit=32.0, wiener=False, strength=3.0**2)
 WIENER = Stage(COSINE, step=3, group_size=32, limit=8.0, wiener=True, strength=0.45)
 
 
