@@ -119,6 +119,7 @@ def test_no_file_is_replaced_unasked(folder):
     assert "--overwrite" in sonocad("features", table, "-o", output, status=2)
     assert "is an input" in sonocad("features", folder, "-o", table, "--overwrite", status=2)
     assert "CSV" in sonocad("features", table, "-o", folder / "a.png", "--overwrite", status=2)
+    assert "is a file" in sonocad("features", table, "-o", output / "deeper.csv", status=2)
     assert (output.read_text(), read_rows(table)) == ("mine", [ROW])
 
 
@@ -126,3 +127,9 @@ def test_refusals(folder):
     assert "--column mask=" in features(folder, [{"image": "a.png"}], status=2)
     assert "Keep one" in features(folder, [ROW], "--bin-width", 5, "--bin-count", 8, status=2)
     assert "sigma is not" in features(folder, [ROW], "--set", "sigma=2", status=2)
+
+
+def test_settings_that_are_likely_a_mistake_get_a_warning(folder):
+    table = write_rows(folder / "table.csv", [ROW, ROW | {"spacing_mm": 0.1}])
+    said = sonocad("features", table, "-o", folder / "out.csv", "--normalize", "--set", "classes=shape,glcm")
+    assert "few grey levels" in said and "1 of 2 images have no pixel spacing" in said and "add `shape2D`" in said

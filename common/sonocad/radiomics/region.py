@@ -45,7 +45,7 @@ class Region:
     def __init__(self, mask: np.ndarray) -> None:
         self.box = bounding_box(mask)
         self.mask = mask[self.box]
-        self.padded = np.zeros(np.add(self.mask.shape, 2), bool)
+        self.padded: np.ndarray = np.zeros(np.add(self.mask.shape, 2), bool)
         self.padded[1:-1, 1:-1] = self.mask
         self.inside = np.flatnonzero(self.padded)
         width = self.padded.shape[1]

@@ -135,6 +135,8 @@ def _output_problems(
 ) -> list[str]:
     if output.is_dir() or output.suffix.lower() != ".csv":
         return [f"{output} is not the name of a CSV file. Give one such as features.csv."]
+    if blocked := next((folder for folder in output.parents if folder.is_file()), None):
+        return [f"{blocked} is a file, so it cannot hold the output. Give another folder."]
     problems = []
     for file in filter(Path.exists, (output, record)):
         sources = (*inputs, *(path for case in cases for path in (case.image, *case.masks)))
@@ -155,11 +157,17 @@ def _same_file(file: Path, other: Path) -> bool:
 def _warn(plans: Sequence[Plan], settings: Settings) -> None:
     if "shape" in settings.classes and "shape2D" not in settings.classes and any(p.dimensions == 2 for p in plans):
         logger.warning("The class `shape` is for volumes. For the shape of 2D regions, add `shape2D`.")
-    known = [plan.has_spacing for plan in plans if not plan.error]
-    if any(known) and not all(known):
+    if settings.normalize and not settings.bin_count and settings.bin_width >= settings.normalize_scale:
         logger.warning(
-            "%d of %d images have no pixel spacing, so their sizes are in pixels and the others' in millimetres. "
-            "Fill in `spacing_mm`.",
+            "Normalised images have a standard deviation of %g, so a bin width of %g leaves few grey levels. "
+            "Give a smaller one, or --bin-count.",
+            settings.normalize_scale,
+            settings.bin_width,
+        )
+    known = [plan.has_spacing for plan in plans if not plan.error]
+    if not all(known) and (any(known) or settings.resample):
+        logger.warning(
+            "%d of %d images have no pixel spacing, so their pixels count as 1 mm wide. Fill in `spacing_mm`.",
             known.count(False),
             len(known),
         )

@@ -35,7 +35,7 @@ class Radiomics(Transform):
         self.settings = Settings.from_options(settings, parameter_file=parameter_file)
         self.names = feature_names(self.settings)
 
-    def __call__(
+    def __call__(  # type: ignore[override]
         self, img: NdarrayOrTensor, mask: NdarrayOrTensor, spacing: Sequence[float] | float | None = None
     ) -> NdarrayOrTensor:
         """`img` is (1, row, column), and `mask` the same or (row, column). A tensor gives a tensor, on the CPU."""
