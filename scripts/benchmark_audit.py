@@ -10,8 +10,9 @@ import os
 import subprocess
 import sys
 import time
+import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any
@@ -54,7 +55,7 @@ def share(hits: int, total: int) -> str:
     return f"{hits} of {total} ({hits / max(total, 1):.1%})"
 
 
-def pairs(groups: Iterable[Sequence[Any]]) -> set[tuple[Any, Any]]:
+def pairs(groups: Iterable[Iterable[Any]]) -> set[tuple[Any, Any]]:
     return {pair for group in groups for pair in combinations(sorted(group), 2)}
 
 
@@ -139,7 +140,7 @@ def scale(data: Path, work: Path) -> None:
             ):
                 if not (folder / name).exists():
                     (ImageOps.mirror(source) if mirror else source).rotate(turn, resample).save(
-                        folder / name, compress_level=1
+                        folder / name, compress_type=zlib.Z_RLE
                     )
             table.append([*names, row["label"], f"{row['patient']}-{way}"])
     with (folder / "cases.csv").open("w", newline="") as stream:

@@ -37,7 +37,7 @@ def draw_calipers(picture: Image.Image, rng: np.random.Generator) -> None:
     for x, y in ends:
         draw.line((x - 7, y, x + 7, y), fill=255, width=2)
         draw.line((x, y - 7, x, y + 7), fill=255, width=2)
-    for x, y in np.linspace(*ends, int(np.hypot(*(ends[1] - ends[0])) / 8))[2:-2]:
+    for x, y in np.linspace(ends[0], ends[1], int(np.hypot(*(ends[1] - ends[0])) / 8))[2:-2]:
         draw.rectangle((x, y, x + 1, y + 1), fill=255)
 
 

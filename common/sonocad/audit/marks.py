@@ -88,7 +88,7 @@ def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
     crosses = np.zeros_like(ink)
     for row, column in zip(y[contrast > 0], x[contrast > 0], strict=True):
         # Letters fill the band to the left or the right, above the middle and below it.
-        band = ink[max(0, row - 4) : row + 5].all(axis=0)
+        band = ink[max(0, row - 4) : row + 5].min(axis=0)
         corners = ink[max(0, row - 6) : row + 7 : 12, max(0, column - 7) : column + 8 : 14]
         crosses[row, column] = band[max(0, column - 36) : column + 36].sum() < 40 and corners.sum() < 3
     # Calipers come in pairs, unlike the t or the 4 of a short word.

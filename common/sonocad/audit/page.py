@@ -71,6 +71,6 @@ def _thumbnail(case: Case) -> str | None:
     picture.thumbnail((_SIDE, _SIDE))
     if case.mask_box:
         corners = np.multiply(case.mask_box, picture.width / pixels.shape[2])
-        ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="#35d07f")
+        ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="#35d07f", width=2)
     picture.save(stream := io.BytesIO(), "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
