@@ -13,7 +13,7 @@ from sonocad.audit.shortcuts import Shortcut, find_shortcuts
 from sonocad.audit.signatures import Signature
 from sonocad.audit.survey import by_digest, survey_cases
 from sonocad.cohort import Case, Cohort
-from sonocad.progress import Report, part
+from sonocad.progress import Report, part, silent
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Audit:
             case.group = group
 
 
-def audit_cohort(cohort: Cohort, *, report: Report = lambda done, text: None) -> Audit:
+def audit_cohort(cohort: Cohort, *, report: Report = silent) -> Audit:
     """Audit a cohort that `inspect_cohort` has seen. It refuses nothing, and leaves the groups as they are."""
     cases = cohort.cases
     surveys = survey_cases(cases, report=part(report, 0, 0.9))

@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from sonocad.audit.comparison import align, tile_correlations
 from sonocad.audit.search import candidate_pairs
 from sonocad.audit.signatures import Signature
-from sonocad.progress import Report
+from sonocad.progress import Report, silent
 
 # The least median correlation, tiles of common tissue and agreeing landmarks. Unrelated ultrasound scans
 # stay near 0.3, but MR slices of two heads reach 0.6, so only layered scans are taken for frames of a sweep.
@@ -28,7 +28,7 @@ def are_duplicates(first: Signature, second: Signature) -> bool:
 
 
 def find_duplicates(
-    signatures: Sequence[Signature | None], digests: Sequence[str], *, report: Report = lambda done, text: None
+    signatures: Sequence[Signature | None], digests: Sequence[str], *, report: Report = silent
 ) -> list[list[int]]:
     """Groups of indices, in order. Scans with the same digest of their pixels are duplicates even when blank."""
     groups = DisjointSet(range(len(signatures)))
