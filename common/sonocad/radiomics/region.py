@@ -48,7 +48,7 @@ class Region:
         self.padded: np.ndarray = np.zeros(np.add(self.mask.shape, 2), bool)
         self.padded[1:-1, 1:-1] = self.mask
         self.inside = np.flatnonzero(self.padded)
-        width = self.padded.shape[1]
+        width = self.mask.shape[1] + 2
         self.steps = np.array([width + 1, width, width - 1, 1])
 
     @cached_property
