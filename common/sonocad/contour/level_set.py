@@ -14,24 +14,26 @@ REGULARITY = 0.2
 """Mu, the weight of the distance penalty."""
 TIME_STEP = 10
 """Tau. An explicit step is stable only up to about 1 with these weights, so an iteration takes that many."""
+BAND = 2.5
+"""Phi is clipped here. The penalty conserves its sum, so a full distance function would anchor the contour."""
 
 
 def evolve(phi: np.ndarray, stopping: np.ndarray, *, pressure: float, iterations: int) -> np.ndarray:
     """Advance `phi`, negative inside. `pressure` is -nu / lambda: it pushes outward, in units of curvature."""
     phi, stopping = np.ascontiguousarray(phi, float), np.ascontiguousarray(stopping, float)
-    return advance(phi, stopping, LENGTH, -LENGTH * pressure, REGULARITY, WIDTH, iterations * TIME_STEP)
+    return advance(phi, stopping, LENGTH, -LENGTH * pressure, REGULARITY, WIDTH, BAND, iterations * TIME_STEP)
 
 
 @numba.njit(nogil=True, error_model="numpy")
 def advance(
-    phi: np.ndarray, g: np.ndarray, length: float, area: float, regularity: float, width: float, steps: int
+    phi: np.ndarray, g: np.ndarray, length: float, area: float, regularity: float, width: float, band: float, steps: int
 ) -> np.ndarray:
     """phi += delta(phi) (length div(g n) + area g) + regularity div(grad phi - n), where n is the unit normal.
 
     Both divergences are differences of fluxes through the cells' faces, and nothing flows through the border.
     """
     rows, columns = phi.shape
-    phi = phi.copy()
+    phi = np.minimum(np.maximum(phi, -band), band)
     geodesic, regular = np.empty_like(phi), np.empty_like(phi)
     for _ in range(steps):
         geodesic[:] = 0.0
@@ -44,7 +46,7 @@ def advance(
                 if abs(phi[i, j]) < width:
                     dirac = (1 + math.cos(math.pi * phi[i, j] / width)) / (2 * width)
                     change += dirac * (length * geodesic[i, j] + area * g[i, j])
-                phi[i, j] += change
+                phi[i, j] = min(max(phi[i, j] + change, -band), band)
     return phi
 
 

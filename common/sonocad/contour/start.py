@@ -17,6 +17,8 @@ LEAST_CELLS = 40
 # A candidate's log-weight: what speaks for it, and what against.
 EDGE, ELLIPTIC = 12.0, 20.0
 OFF_CENTRE, OFF_SIZE = 60.0, 20.0
+TAIL = 5.0
+"""Beyond this, the cost of being small or off centre grows only slowly, so that a clear lesion still wins."""
 
 
 def rough_lesion(image: np.ndarray, settings: Settings) -> np.ndarray:
@@ -76,10 +78,8 @@ def _score(mask: np.ndarray, gradient: np.ndarray, settings: Settings) -> float:
     rise = (gradient[:, border] * inward).sum(0) / (np.hypot(*inward) + 1e-9)
     edge = (np.abs(rise).mean() + max(sign * rise.mean() for sign in SIGNS[settings.polarity])) / 2
     points = POINTS[:, mask] / SIDE
-    span = 4 * np.sqrt(points.std(1).prod() + 1e-9)
-    return float(
-        EDGE * edge
-        + ELLIPTIC * dice(mask, fit_ellipse(mask))
-        - OFF_CENTRE * np.square(points.mean(1)).sum()
-        - OFF_SIZE * np.log(span / settings.span) ** 2
-    )
+    size = np.log(4 * np.sqrt(points.std(1).prod() + 1e-9) / settings.span)
+    unusual = OFF_CENTRE * np.square(points.mean(1)).sum() + OFF_SIZE * min(size, 0) ** 2
+    # A large candidate gets no such relief: whole heads and glands have clear borders too.
+    cost = TAIL * np.log1p(unusual / TAIL) + OFF_SIZE * max(size, 0) ** 2
+    return float(EDGE * edge + ELLIPTIC * dice(mask, fit_ellipse(mask)) - cost)

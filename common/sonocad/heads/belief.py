@@ -23,6 +23,28 @@ LIMIT = 4.0
 """Standardised features are clipped here, so that one wild value cannot saturate the first layer."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """The paper's is `optimiser="cg", epochs=20, goal=0.08`."""
+
+    optimiser: Literal["adam", "cg"] = "adam"
+    epochs: int = 100
+    """Of fine-tuning. Each is one step on all rows; for conjugate gradients, one line search."""
+    goal: float = 0.0
+    """Fine-tuning stops at this mean squared error."""
+    pretrain_epochs: int = 50
+    rate: float = 0.01
+    """Adam's."""
+    noise: float = 1.0
+    """The deviation of the noise that Adam's steps add to the standardised features, against overfitting."""
+
+    def __post_init__(self) -> None:
+        if self.optimiser not in ("adam", "cg"):
+            raise Refusal(f"The belief network's `optimiser` is {self.optimiser!r}. Use adam or cg.")
+        if self.epochs < 1:
+            raise Refusal(f"The belief network's `epochs` is {self.epochs!r}. Give 1 or more.")
+
+
 class BeliefNetwork(Fitted):
     """Logits of `classes` from raw features. A class that did not occur in training gets next to no probability.
 
@@ -39,6 +61,8 @@ class BeliefNetwork(Fitted):
         self.declare("mean", "gain", "present", *(name for layer in range(DEPTH + 1) for name in _names(layer)))
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
+        if not self.present.numel():  # not fitted yet
+            return torch.zeros(len(rows), self.classes, device=rows.device)
         layers = [(self.get_buffer(weights), self.get_buffer(bias)) for weights, bias in map(_names, range(DEPTH + 1))]
         # (1 + tanh z) / 2, which is sigmoid(2 z), estimates the class's probability.
         logits = F.logsigmoid(2 * _propagate(self._standardise(rows), layers))
@@ -87,7 +111,7 @@ class BeliefNetwork(Fitted):
         labels: torch.Tensor,
         parts: torch.Tensor,
         structure: Sequence[int],
-        plan: "Schedule",
+        plan: Schedule,
         seed: int,
     ) -> float:
         errors = F.one_hot(labels, self.classes).float()
@@ -98,7 +122,7 @@ class BeliefNetwork(Fitted):
         return errors.square().sum(1).mean().item()
 
     def _fit(
-        self, rows: torch.Tensor, labels: torch.Tensor, structure: Sequence[int], plan: "Schedule", seed: int
+        self, rows: torch.Tensor, labels: torch.Tensor, structure: Sequence[int], plan: Schedule, seed: int
     ) -> dict[str, Any]:
         generator = torch.Generator().manual_seed(seed)
         mean, spread = rows.mean(0), rows.std(0, correction=0)
@@ -142,28 +166,6 @@ def _is_structure(widths: Any) -> bool:
         and len(widths) == DEPTH
         and all(isinstance(width, int) and 0 < width <= 4096 for width in widths)
     )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Schedule:
-    """The paper's is `optimiser="cg", epochs=20, goal=0.08`."""
-
-    optimiser: Literal["adam", "cg"] = "adam"
-    epochs: int = 100
-    """Of fine-tuning. Each is one step on all rows; for conjugate gradients, one line search."""
-    goal: float = 0.0
-    """Fine-tuning stops at this mean squared error."""
-    pretrain_epochs: int = 50
-    rate: float = 0.01
-    """Adam's."""
-    noise: float = 1.0
-    """The deviation of the noise that Adam's steps add to the standardised features, against overfitting."""
-
-    def __post_init__(self) -> None:
-        if self.optimiser not in ("adam", "cg"):
-            raise Refusal(f"The belief network's `optimiser` is {self.optimiser!r}. Use adam or cg.")
-        if self.epochs < 1:
-            raise Refusal(f"The belief network's `epochs` is {self.epochs!r}. Give 1 or more.")
 
 
 def fine_tune(
