@@ -13,7 +13,7 @@ def rim(mask: np.ndarray) -> np.ndarray:
 
 
 def dice(first: np.ndarray, second: np.ndarray) -> float:
-    return 2 * np.count_nonzero(first & second) / max(np.count_nonzero(first) + np.count_nonzero(second), 1)
+    return 2 * int((first & second).sum()) / max(int(first.sum() + second.sum()), 1)
 
 
 def fill_holes(mask: np.ndarray) -> np.ndarray:
@@ -45,5 +45,5 @@ def fit_ellipse(mask: np.ndarray) -> np.ndarray:
     points = np.argwhere(mask)
     # A pixel's own variance is 1/12, which also keeps a line of pixels from being singular.
     (a, b), (_, c) = np.linalg.inv(np.cov(points.T, bias=True) + np.eye(2) / 12)
-    row, column = (axis - mean for axis, mean in zip(np.indices(mask.shape, sparse=True), points.mean(0), strict=True))
+    row, column = np.indices(mask.shape) - points.mean(0)[:, None, None]
     return a * row**2 + 2 * b * row * column + c * column**2 <= 4

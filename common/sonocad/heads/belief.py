@@ -129,7 +129,8 @@ class BeliefNetwork(Fitted):
         wanted = F.one_hot(labels, self.classes).double()
         self.store(mean=mean, gain=(1 / spread).where(spread > 1e-6 * mean.abs(), 0), present=wanted.amax(0))
         inputs = self._standardise(rows).cpu()
-        machines, visible = [], inputs
+        machines: list[RBM] = []
+        visible = inputs
         for width in structure:
             machines.append(machine := RBM(visible.shape[1], width, gaussian=not machines, generator=generator))
             machine.fit(visible, epochs=plan.pretrain_epochs, generator=generator)
