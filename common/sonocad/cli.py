@@ -40,6 +40,7 @@ Drop = Annotated[list[str] | None, typer.Option(metavar="CLASS", help="Leave out
 Where = Annotated[
     list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only the rows with this value: joint=MCP.")
 ]
+MaskValue = Annotated[int | None, typer.Option(metavar="N", help="The label to take from masks that hold several.")]
 Overlays = Annotated[
     list[str] | None,
     typer.Option("--overlay", metavar="CONFIG", help="A config to lay on top: paper, or a path."),
@@ -82,6 +83,34 @@ def demo(
 
 
 @app.command()
+def check(
+    data: Data,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", metavar="FILE", help="Write every finding and duplicate group as JSON.")
+    ] = None,
+    page: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page of thumbnails.")] = None,
+    label: Label = None,
+    columns: Columns = None,
+    merge: Merge = None,
+    drop: Drop = None,
+    where: Where = None,
+    mask_value: MaskValue = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files that this command did not write.")
+    ] = False,
+) -> None:
+    """Audit a cohort: broken files, duplicates, leaks between folds, burned-in marks and shortcuts."""
+    from sonocad import workflows
+    from sonocad.cohort import DataOptions
+
+    def job() -> int:
+        options = DataOptions(**_table_options(label, columns, merge, drop, where), mask_value=mask_value)
+        return workflows.check(data, options, json_file=json_file, page=page, overwrite=overwrite)
+
+    _run(job)
+
+
+@app.command()
 def train(
     bundle: Annotated[
         str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as generalist, or its folder.")
@@ -96,6 +125,13 @@ def train(
     test_from: Annotated[
         str | None,
         typer.Option(metavar="DATE", help="Instead of folds: test on the patients first seen from this day."),
+    ] = None,
+    hold_out: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Make each value of a column, such as site, a fold.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Train each combination of these values in DIR, and compare them."),
     ] = None,
     start_from: Annotated[str | None, typer.Option(metavar="RUN", help="Fine-tune this earlier run.")] = None,
     columns: Columns = None,
@@ -116,12 +152,18 @@ def train(
             "positive": positive,
             "folds": folds and _value(folds),
             "test_from": test_from,
+            "hold_out": hold_out,
             "start_from": start_from,
             "overwrite": overwrite,
         }
-        return workflows.train(
-            _config(bundle, "train", options, settings, overlays=overlays or (), presets={"folds": "all"})
-        )
+
+        def load(more: dict[str, Any]) -> "Config":
+            layers = {"overlays": overlays or (), "presets": {"folds": "all"}}
+            return _config(bundle, "train", options, _values(settings), more, **layers)
+
+        if values := {key: _several(text) for key, text in _pairs("--vary", vary).items()}:
+            return workflows.vary(load, values, output)
+        return workflows.train(load({}))
 
     _run(job)
 
@@ -140,7 +182,7 @@ def predict(
 
     def job() -> int:
         options = {"output_dir": output, "columns": _pairs("--column", columns), "overwrite": overwrite}
-        return workflows.predict(_config(model, "inference", options, settings), inputs)
+        return workflows.predict(_config(model, "inference", options, _values(settings)), inputs)
 
     _run(job)
 
@@ -164,9 +206,21 @@ def evaluate(
     def job() -> int:
         options = _table_options(label, columns, merge, drop, where)
         options |= {"dataset_dir": data, "output_dir": output, "overwrite": overwrite}
-        return workflows.evaluate(_config(model, "evaluate", options, settings))
+        return workflows.evaluate(_config(model, "evaluate", options, _values(settings)))
 
     _run(job)
+
+
+@app.command()
+def compare(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or evaluations, on the same cases.")],
+    output: Output,
+    overwrite: Overwrite = False,
+) -> None:
+    """Compare runs case by case, with paired intervals and corrected p-values."""
+    from sonocad import workflows
+
+    _run(lambda: workflows.compare(runs, output, overwrite=overwrite))
 
 
 @app.command()
@@ -190,9 +244,7 @@ def features(
     engine: Annotated[
         str | None, typer.Option(metavar="NAME", help="sonocad, or pyradiomics, which also takes volumes.")
     ] = None,
-    mask_value: Annotated[
-        int | None, typer.Option(metavar="N", help="The label to take from masks that hold several.")
-    ] = None,
+    mask_value: MaskValue = None,
     columns: Columns = None,
     settings: Annotated[
         list[str] | None,
@@ -228,12 +280,17 @@ def features(
 
 
 def _config(
-    bundle: str, workflow: str, options: dict[str, Any], settings: Sequence[str] | None, **layers: Any
+    bundle: str,
+    workflow: str,
+    options: dict[str, Any],
+    settings: dict[str, Any],
+    last: dict[str, Any] | None = None,
+    **layers: Any,
 ) -> "Config":
     from sonocad.bundle import Config, locate_bundle
 
     given = {key: value for key, value in options.items() if value is not False and value not in (None, {}, ())}
-    return Config.load(locate_bundle(bundle), workflow, overrides=_values(settings) | given, **layers)
+    return Config.load(locate_bundle(bundle), workflow, overrides=settings | given | (last or {}), **layers)
 
 
 def _table_options(
@@ -261,6 +318,12 @@ def _values(settings: Sequence[str] | None) -> dict[str, Any]:
     return {key: _value(text) for key, text in _pairs("--set", settings).items()}
 
 
+def _several(text: str) -> list[Any]:
+    """Values between commas. One that is a list itself stands in brackets."""
+    values = _value(f"[{text}]")
+    return values if isinstance(values, list) else [_value(part.strip()) for part in text.split(",")]
+
+
 def _value(text: str) -> Any:
     """A number, list or mapping if it reads as one, and otherwise the text itself."""
     try:
@@ -279,6 +342,8 @@ def _run(job: Callable[[], int]) -> None:
     logger.addHandler(handler)
     # Ignite logs every exception on its way out, in addition to our own message.
     logging.getLogger("ignite").setLevel(logging.CRITICAL)
+    # MONAI logs to the root logger here and there, which would give it a handler that repeats every line of ours.
+    logging.basicConfig(handlers=[logging.NullHandler()])
     try:
         raise typer.Exit(exit_status(job))
     finally:

@@ -126,7 +126,7 @@ class Config:
 
     def data_options(self) -> DataOptions:
         """The settings that say how to read a table."""
-        return DataOptions.from_settings(self.content)
+        return DataOptions.from_settings(self.content | {"whole_volumes": self.extension.get("volumes", False)})
 
     def model_settings(self, sizes: Mapping[str, Any]) -> dict[str, Any]:
         """Of a training config, all that the inference config shares, so that both describe one model."""

@@ -11,7 +11,7 @@ from jsonschema import Draft202012Validator
 
 from sonocad.cohort.case import Region
 
-_TEXTS = ("dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive", "test_from")
+_TEXTS = ("dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive", "test_from", "hold_out")
 TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
 

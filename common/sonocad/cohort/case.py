@@ -37,6 +37,8 @@ class DataOptions:
     """Columns, mapped to the value that a row must have in them."""
     mask_value: int | None = None
     """The label to take from masks that hold several."""
+    whole_volumes: bool = False
+    """Whether a volume is one case to predict, not one for each slice."""
     reads_folds: bool = True
     """Only training needs the `fold` column, so elsewhere it may say anything."""
 
@@ -87,6 +89,8 @@ class Case:
     group: int = -1
     """Cases of one patient, and copies of one image, share a group. A split never divides one."""
     simulated: bool = False
+    marks: frozenset[str] | None = None
+    """What the audit found burned into the scan."""
 
     @property
     def has_mask(self) -> bool:

@@ -8,7 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonocad.cohort.case import Case
+from sonocad.cohort.cells import plain
+from sonocad.cohort.table import column_key
 from sonocad.errors import Refusal
+
+MOST_HELD_OUT = 50
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +39,30 @@ def assign_folds(cases: Sequence[Case], *, count: int = 5, seed: int = 0) -> lis
         for case, fold in zip(cases, _deal(cases, count, seed), strict=True):
             case.fold = fold
     return sorted({case.fold for case in cases if case.fold is not None})
+
+
+def folds_by_column(cases: Sequence[Case], column: str) -> None:
+    """Make each value of a column, such as each site, a fold, in alphabetical order."""
+    values = [plain(case.cell(column_key(column)) or "").casefold() for case in cases]
+    if len(names := sorted(set(values) - {""})) < 2:
+        raise Refusal(f"--hold-out {column} needs `site`, or a column of your own, with two values or more.")
+    if len(names) > MOST_HELD_OUT:
+        raise Refusal(f"--hold-out {column} would make {len(names)} folds, past the limit of {MOST_HELD_OUT}.")
+    firsts: dict[str | None, tuple[Case, str]] = {}
+    problems = []
+    for case, value in zip(cases, values, strict=True):
+        first, theirs = firsts.setdefault(case.patient and case.patient.casefold(), (case, value))
+        if not value:
+            problems.append(f"{case.where}: `{column}` is empty, so this scan has no fold. Fill it in.")
+        elif case.patient and theirs not in ("", value):
+            problems.append(
+                f"{case.where}: the same patient has another `{column}` at {first.where}, so holding one out would "
+                "split the patient. If they are two people, give them two identifiers."
+            )
+        else:
+            case.fold = names.index(value)
+    if problems:
+        raise Refusal(problems)
 
 
 def split_fold(cases: Sequence[Case], fold: int, *, validation_share: float, seed: int = 0) -> Split:

@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
 
 from sonocad.cohort.case import Box, Case, Cohort, number_cases
 from sonocad.errors import ImageError
@@ -76,6 +75,8 @@ def _digest(array: np.ndarray) -> str:
 
 
 def _group(cases: list[Case]) -> None:
+    from scipy.cluster.hierarchy import DisjointSet
+
     sharing = defaultdict(list)
     for index, case in enumerate(cases):
         # The file's digest joins the frames of one cine; that of the pixels joins re-saved copies.

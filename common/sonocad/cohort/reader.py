@@ -67,17 +67,19 @@ def read_inputs(
         problems += [f"{path} does not exist. Give an image, a folder or a table." for path in inputs]
     if problems:
         raise Refusal(problems)
-    return [frame for case in cases for frame in _frames(case)]
+    return [frame for case in cases for frame in _frames(case, options.whole_volumes)]
 
 
-def _frames(case: Case) -> list[Case]:
+def _frames(case: Case, whole_volumes: bool) -> list[Case]:
     if case.fault:
         return [case]
     try:
         header = read_header(case.image)
     except ImageError as error:
         return [replace(case, fault=str(error))]
-    frames = range(header.frames) if case.frame is None and header.frames > 1 else [case.frame]
+    frames: Sequence[int | None] = [case.frame]
+    if case.frame is None and header.frames > 1:
+        frames = [header.frames // 2] if whole_volumes and header.kind == "volume" else range(header.frames)
     return [replace(case, frame=frame, simulated=header.simulated) for frame in frames]
 
 

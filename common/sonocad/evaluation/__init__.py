@@ -1,5 +1,6 @@
 """Figures with intervals and baselines."""
 
-from sonocad.evaluation.scoring import score, score_outline
+from sonocad.evaluation.outlines import score_outline
+from sonocad.evaluation.scoring import score
 
 __all__ = ["score", "score_outline"]

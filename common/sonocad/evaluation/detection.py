@@ -13,10 +13,12 @@ from sonocad.evaluation.diagnosis import Scored
 
 IOU = 0.5
 
+Matches = list[dict[int, dict[str, np.ndarray]]]
+
 _COCO = COCOMetric(["target"], [IOU], (IOU, IOU, 0.05), max_detection=[100], per_class=False, verbose=False)
 
 
-def match(detections: Sequence[Any], references: Sequence[Any]) -> list[dict[int, dict[str, np.ndarray]]]:
+def match(detections: Sequence[Any], references: Sequence[Any]) -> Matches:
     """For each image, its detections (x0 y0 x1 y1 score) matched to its reference boxes."""
     found = [np.array(some, np.float32).reshape(-1, 5) for some in detections]
     wanted = [np.array(some, np.float32).reshape(-1, 4) for some in references]
@@ -31,41 +33,50 @@ def match(detections: Sequence[Any], references: Sequence[Any]) -> list[dict[int
     )
 
 
-def average_precision(matches: list[dict[int, dict[str, np.ndarray]]]) -> float:
+def average_precision(matches: Matches) -> float:
     """COCO's: the mean, over 101 levels of recall, of the best precision at that recall or more."""
     return float(_COCO(matches)[0][f"AP_IoU_{IOU:.2f}_MaxDet_100"])
 
 
-def resampled_average_precision(weights: np.ndarray, matches: list[dict[int, dict[str, np.ndarray]]]) -> np.ndarray:
-    """The same for each row of `weights`, all at once: MONAI would take a minute over the bootstrap's resamples."""
+def precision_and_recall(weights: np.ndarray, matches: Matches) -> tuple[np.ndarray, np.ndarray]:
+    """For each row of `weights`, after each detection from the surest down. Without a target, recall is NaN."""
     images = {index: found[0] for index, found in enumerate(matches) if found}
     owners = np.concatenate([np.full(len(image["dtScores"]), index) for index, image in images.items()])
     order = np.argsort(-np.concatenate([image["dtScores"] for image in images.values()]), kind="stable")
     right = np.concatenate([image["dtMatches"].ravel() for image in images.values()])[order]
     wanted = weights[:, list(images)] @ [len(image["gtIgnore"]) for image in images.values()]
-    values = np.full(len(weights), np.nan)
-    for row in np.flatnonzero(wanted):
-        counts = weights[row, owners[order]]
-        hits = (counts * right).cumsum()
-        best = np.maximum.accumulate(np.append(hits / counts.cumsum().clip(1), 0)[::-1])[::-1]
-        values[row] = best[np.searchsorted(hits / wanted[row], _COCO.recall_thresholds)].mean()
-    return values
+    counts = weights[:, owners[order]]
+    hits = (counts * right).cumsum(1)
+    return hits / counts.cumsum(1).clip(1), hits / np.where(wanted, wanted, np.nan)[:, None]
 
 
-def box_matches(boxed: Scored) -> list[dict[int, dict[str, np.ndarray]]]:
+def resampled_average_precision(weights: np.ndarray, matches: Matches) -> np.ndarray:
+    """The same for each row of `weights`: MONAI would take a minute over the bootstrap's resamples."""
+    values = []
+    for some in np.array_split(weights, 20):  # in parts, to spare memory
+        for precision, recall in zip(*precision_and_recall(some, matches), strict=True):
+            best = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
+            reached = np.searchsorted(recall, _COCO.recall_thresholds)
+            values.append(np.nan if np.isnan(recall).any() else best[reached].mean())
+    return np.array(values)
+
+
+def box_matches(boxed: Scored) -> Matches:
     return match([prediction.detections for _, prediction in boxed], [case.target_box or () for case, _ in boxed])
 
 
-def detection_figures(boxed: Scored) -> dict[str, Figure]:
+def detection_figures(boxed: Scored, bootstrap: Bootstrap) -> dict[str, Figure]:
     """The baseline is a centred box, half as wide and high as the image."""
-    bootstrap, matches = Bootstrap([case.group for case, _ in boxed]), box_matches(boxed)
+    matches = box_matches(boxed)
     target = np.array([case.target_box is not None for case, _ in boxed])
     figures = {}
     if target.any():
         centred = [[*np.outer((0.25, 0.75), (p.grid or ())[::-1]).ravel(), 1] for _, p in boxed]
         trivial = average_precision(match(centred, [case.target_box or () for case, _ in boxed]))
         values = np.append(average_precision(matches), resampled_average_precision(bootstrap.weights[1:], matches))
-        figures["average_precision"] = bootstrap.figure(values, baseline=trivial, n=len(boxed))
+        figures["average_precision"] = bootstrap.bounded(
+            bootstrap.figure(values, baseline=trivial, n=len(boxed)), target
+        )
     if not target.all():
         marked = np.array([prediction.box is not None for _, prediction in boxed])
         figures["boxed_without_target"] = bootstrap.mean(marked, ~target, baseline=np.ones(len(boxed)))

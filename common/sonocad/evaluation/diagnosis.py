@@ -25,6 +25,7 @@ class Calls:
     called: np.ndarray
     probabilities: np.ndarray
     groups: list[int]
+    thresholds: list[float]
     unfound: np.ndarray
     """Positive cases that were called so, but got no outline. They are misses in accuracy and sensitivity."""
 
@@ -33,15 +34,11 @@ class Calls:
         """Each unit is one image, or the images of a patient that share a label."""
         truth = np.array([task.classes.index(unit[0][0].label or "") for unit in units])
         probabilities = np.array([np.mean([p.probabilities or () for _, p in unit], 0) for unit in units])
-        called = np.array(
-            [
-                call(mean, task=task, threshold=unit[0][1].threshold or 0.5)
-                for mean, unit in zip(probabilities, units, strict=True)
-            ]
-        )
+        thresholds = [unit[0][1].threshold or 0.5 for unit in units]
+        called = np.array([call(p, task=task, threshold=cut) for p, cut in zip(probabilities, thresholds, strict=True)])
         empty = np.array([all(p.mask_area == 0 and (c.mask_box or not c.has_mask) for c, p in unit) for unit in units])
         unfound = empty.astype(bool) & (truth == task.positive_index) & (called == truth)
-        return cls(truth, called, probabilities, [unit[0][0].group for unit in units], unfound)
+        return cls(truth, called, probabilities, [unit[0][0].group for unit in units], thresholds, unfound)
 
     def scores(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """The positive class's score, and the cases that its AUC covers.
@@ -62,18 +59,17 @@ def per_patient(scored: Scored, task: Task) -> Calls:
     return Calls.of(list(units.values()), task)
 
 
-def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
+def diagnosis_figures(calls: Calls, task: Task, bootstrap: Bootstrap) -> dict[str, Any]:
     """The baseline always answers with the commonest class among the scored cases."""
     truth, called, classes = calls.truth, calls.called, len(task.classes)
     commonest = np.full_like(truth, np.bincount(truth).argmax())
-    bootstrap = Bootstrap(calls.groups)
     weights, everyone = bootstrap.weights, np.ones(len(truth), bool)
     right = (called == truth) & ~calls.unfound
     matrix = metrics.confusion(weights, truth, called, classes)
     trivial = metrics.confusion(weights[:1], truth, commonest, classes)
 
     def of_matrix(metric: Callable[[np.ndarray], np.ndarray]) -> Figure:
-        return bootstrap.figure(metric(matrix), baseline=metric(trivial)[0], n=len(truth))
+        return bootstrap.bounded(bootstrap.figure(metric(matrix), baseline=metric(trivial)[0], n=len(truth)), everyone)
 
     figures: dict[str, Figure] = {
         "accuracy": bootstrap.mean(right, everyone, baseline=commonest == truth),
@@ -84,13 +80,16 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
         figures["lesion_accuracy"] = bootstrap.mean(right, lesion, baseline=usual == truth)
     if task.positive_index is None:
         each = [metrics.auc(weights, calls.probabilities[:, c], truth == c, everyone) for c in np.unique(truth)]
-        figures["macro_auc"] = bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth))
+        figures["macro_auc"] = bootstrap.bounded(
+            bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth)), everyone
+        )
         figures |= {"macro_precision": of_matrix(metrics.macro_precision), "macro_f1": of_matrix(metrics.macro_f1)}
     else:
         sick, flagged, default = (values == task.positive_index for values in (truth, called, commonest))
         scores, among = calls.scores(task)
+        auc = bootstrap.figure(metrics.auc(weights, scores, sick, among), baseline=0.5, n=int(among.sum()))
         figures |= {
-            "auc": bootstrap.figure(metrics.auc(weights, scores, sick, among), baseline=0.5, n=int(among.sum())),
+            "auc": bootstrap.bounded(auc, min(sick, among & ~sick, key=np.count_nonzero)),
             "sensitivity": bootstrap.mean(flagged & ~calls.unfound, sick, baseline=default),
             "specificity": bootstrap.mean(~flagged, ~sick, baseline=~default),
             # A call that ignores the image is right as often as the class occurs.
@@ -101,8 +100,13 @@ def diagnosis_figures(calls: Calls, task: Task) -> dict[str, Any]:
     if task.ordered:
         kappa = metrics.quadratic_kappa(matrix, np.array(task.classes, int))
         figures["quadratic_kappa"] = bootstrap.figure(kappa, baseline=0, n=len(truth))
+    wanted = np.eye(classes)[truth]
+    # Halved, so that with two classes it is the usual Brier score of the positive one.
+    errors = [np.square(said - wanted).sum(1) / 2 for said in (calls.probabilities, wanted.mean(0))]
+    figures["brier"] = bootstrap.mean(errors[0], everyone, baseline=errors[1])
     return {
         "figures": figures,
+        "thresholds": [min(calls.thresholds), max(calls.thresholds)],
         "confusion": matrix[0].astype(int).tolist(),
         "commonest_class": task.classes[commonest[0]],
         "positives_without_outline": int(calls.unfound.sum()),

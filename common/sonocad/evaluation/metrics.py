@@ -12,6 +12,14 @@ def mean(weights: np.ndarray, values: np.ndarray, among: np.ndarray) -> np.ndarr
     return _ratio(weights @ np.where(among, values, 0), weights @ among)
 
 
+def median(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    order = np.argsort(values)
+    counts = weights[:, order].cumsum(1)
+    half = counts[:, -1:] / 2
+    middle = np.take(values[order], [(counts >= half).argmax(1), (counts > half).argmax(1)]).mean(0)
+    return np.where(half[:, 0] > 0, middle, np.nan)
+
+
 def auc(weights: np.ndarray, scores: np.ndarray, positive: np.ndarray, among: np.ndarray) -> np.ndarray:
     """The chance that a positive case outscores a negative one, with a tie counting half."""
     order = np.argsort(scores)

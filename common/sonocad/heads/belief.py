@@ -8,7 +8,6 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from sonocad.cohort.folds import deal
 from sonocad.errors import Refusal
 from sonocad.heads.fitted import Fitted
 from sonocad.heads.rbm import RBM
@@ -16,7 +15,6 @@ from sonocad.heads.rbm import RBM
 Layer = tuple[torch.Tensor, torch.Tensor]
 """Weights (inputs, outputs) and bias."""
 
-STRUCTURES = ((16, 8, 8), (32, 16, 8), (64, 32, 16))
 TARGET = 0.95
 DEPTH = 3
 LIMIT = 4.0
@@ -69,61 +67,18 @@ class BeliefNetwork(Fitted):
         return logits.where(self.present > 0, -30.0).float()
 
     def fit(
-        self,
-        rows: torch.Tensor,
-        labels: torch.Tensor,
-        *,
-        groups: Sequence[int],
-        seed: int,
-        structures: Sequence[Sequence[int]] = STRUCTURES,
-        folds: int = 5,
-        **schedule: Any,
+        self, rows: torch.Tensor, labels: torch.Tensor, *, structure: Sequence[int], seed: int, **schedule: Any
     ) -> dict[str, Any]:
-        """Fit the best of `structures`, each three widths, by cross-validation that keeps `groups` whole.
+        """`structure` is three widths, and `schedule` sets the fields of `Schedule`.
 
-        `schedule` sets the fields of `Schedule`. The result holds the `structure` chosen; `scores`, each
-        structure's held-out Brier score (none if there is one structure or one fold); and the fine-tuning's
-        `epochs` and final mean squared `error`.
+        The result holds the fine-tuning's `epochs` and final mean squared `error`.
         """
         plan = Schedule(**schedule)
-        if not structures or not all(map(_is_structure, structures)):
-            raise Refusal(f"`structures` is {structures!r}. Give lists of three widths, such as [[32, 16, 8]].")
-        if not (len(rows) == len(labels) == len(groups) > 0 and rows.isfinite().all()):
-            raise Refusal("The belief network needs at least one row, finite features, and a label and group for each.")
+        if not _is_structure(structure):
+            raise Refusal(f"The belief network's structure is {structure!r}. Give three widths, such as [32, 16, 8].")
+        if not (len(rows) == len(labels) > 0 and rows.isfinite().all()):
+            raise Refusal("The belief network needs at least one row, finite features, and a label for each.")
         rows, labels = rows.detach().double().cpu(), labels.long().cpu()
-        scores = []
-        if len(structures) > 1:
-            parts = torch.tensor(deal([str(label) for label in labels.tolist()], groups, count=folds, seed=seed))
-            if len(parts.unique()) > 1:
-                scores = [self._brier(rows, labels, parts, structure, plan, seed) for structure in structures]
-        best = list(structures[int(np.argmin(scores)) if scores else 0])
-        return {
-            "structure": best,
-            "scores": [
-                {"structure": list(each), "brier": score} for each, score in zip(structures, scores, strict=False)
-            ],
-            **self._fit(rows, labels, best, plan, seed),
-        }
-
-    def _brier(
-        self,
-        rows: torch.Tensor,
-        labels: torch.Tensor,
-        parts: torch.Tensor,
-        structure: Sequence[int],
-        plan: Schedule,
-        seed: int,
-    ) -> float:
-        errors = F.one_hot(labels, self.classes).float()
-        for held in (parts == part for part in parts.unique()):
-            trial = BeliefNetwork(self.classes)
-            trial._fit(rows[~held], labels[~held], structure, plan, seed)
-            errors[held] -= trial(rows[held]).softmax(1)
-        return errors.square().sum(1).mean().item()
-
-    def _fit(
-        self, rows: torch.Tensor, labels: torch.Tensor, structure: Sequence[int], plan: Schedule, seed: int
-    ) -> dict[str, Any]:
         generator = torch.Generator().manual_seed(seed)
         mean, spread = rows.mean(0), rows.std(0, correction=0)
         wanted = F.one_hot(labels, self.classes).double()

@@ -3,7 +3,7 @@
 from sonocad.images.find import find_images
 from sonocad.images.header import Header
 from sonocad.images.load import load_image, load_volume, read_header
-from sonocad.images.masks import load_mask, write_mask
+from sonocad.images.masks import load_mask, write_mask, write_volume_mask
 from sonocad.images.scan import Scan, Volume
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "load_volume",
     "read_header",
     "write_mask",
+    "write_volume_mask",
 ]

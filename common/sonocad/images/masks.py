@@ -58,6 +58,19 @@ def write_mask(path: str | Path, mask: np.ndarray, *, simulated: bool = False) -
     Image.fromarray(np.where(mask, 255, 0).astype(np.uint8)).save(path, format="PNG", pnginfo=text)
 
 
+def write_volume_mask(path: Path, mask: np.ndarray, *, image: Path) -> None:
+    """Save a (slice, row, column) mask as a NIfTI of 0 and 255 that lies where `image` does."""
+    import nibabel
+
+    affine = decode_once(image).affine
+    volume = nibabel.Nifti1Image(np.where(mask.T, 255, 0).astype(np.uint8), affine)
+    # Readers differ in which of the two they trust.
+    volume.set_qform(affine, "scanner")
+    volume.set_sform(affine, "scanner")
+    volume.header.set_xyzt_units("mm")
+    nibabel.save(volume, path)
+
+
 @cached_by_file(entries=4)
 def _read(path: Path, value: int | None) -> tuple[np.ndarray, np.ndarray | None]:
     mask = decode(path)

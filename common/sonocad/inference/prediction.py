@@ -20,6 +20,7 @@ class Prediction:
     """Plain values only, so that the predictions of a finished fold can wait in a JSON file."""
 
     error: str | None = None
+    """Why there is no prediction or, beside one, why its outline failed."""
     logits: list[float] | None = None
     probabilities: list[float] | None = None
     threshold: float | None = None
@@ -31,9 +32,12 @@ class Prediction:
     grid: tuple[int, int] | None = None
     mask_area: int | None = None
     """Pixels in the predicted mask, or None from a model that gives no masks."""
+    mask_file: str | None = None
+    """Relative to the output folder."""
     diameter_mm: float | None = None
     area_mm2: float | None = None
-    """Of the largest lesion, where the spacing is known."""
+    """Of the largest lesion, where the spacing is known. In a volume, on its largest slice."""
+    volume_mm3: float | None = None
     unfamiliar: bool | None = None
     """Whether the scan is unlike the training scans, from a model that can tell."""
     region: str | None = None
@@ -41,6 +45,12 @@ class Prediction:
     dice: float | None = None
     """Against the reference mask, where that holds a lesion."""
     baseline_dice: float | None = None
+    hd95: dict[str, list[float]] | None = None
+    """The mask's and the baseline's, in "px" and, where the spacing is known, in "mm"."""
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.error) and self.probabilities is None and self.mask_area is None
 
 
 Sink = Callable[[Case, Prediction, Mapping[str, np.ndarray]], None]

@@ -6,18 +6,15 @@ from pathlib import Path
 import numpy as np
 
 from sonocad.cohort import Case, Task
+from sonocad.cohort.case import Region
 from sonocad.evaluation import score_outline
 from sonocad.evaluation.size import lesion_size
-from sonocad.images import load_image, write_mask
+from sonocad.images import load_image, write_mask, write_volume_mask
 from sonocad.inference import Prediction
 from sonocad.report.overlay import draw_overlay
 from sonocad.report.redact import redact
 from sonocad.report.wording import simulation_note
-from sonocad.transforms import reference_mask
-
-
-def mask_path(case: Case) -> Path:
-    return Path("masks", f"{case.code}.png")
+from sonocad.transforms.load import given_spacing, reference_mask, reference_volume
 
 
 def overlay_path(case: Case) -> Path:
@@ -27,25 +24,29 @@ def overlay_path(case: Case) -> Path:
 class CaseFiles:
     """Writes the files of each prediction as it is made. With `score`, it also measures Dice while it has the mask."""
 
-    def __init__(self, folder: Path, task: Task, *, score: bool) -> None:
+    def __init__(self, folder: Path, task: Task, *, score: bool, region: Region = "none") -> None:
         self.folder = folder
         self.task = task
         self.score = score
+        self.region = region
 
     def __call__(self, case: Case, prediction: Prediction, maps: Mapping[str, np.ndarray]) -> None:
         if not maps and prediction.detections is None:
             return
-        mask = maps["mask"] > 0 if "mask" in maps else None
         scan = load_image(case.image, case.frame)
         note = simulation_note(model=self.task.simulated, scan=case.simulated)
-        reference = reference_mask(case, scan) if self.score and case.has_mask and mask is not None else None
-        if mask is not None:
-            (self.folder / mask_path(case)).parent.mkdir(parents=True, exist_ok=True)
-            write_mask(self.folder / mask_path(case), mask, simulated=bool(note))
-            if (spacing := (case.spacing_mm,) * 2 if case.spacing_mm else scan.spacing) and mask.any():
-                prediction.diameter_mm, prediction.area_mm2 = lesion_size(mask, spacing)
-            if reference is not None:
-                score_outline(prediction, mask, reference)
+        mask = reference = None
+        if "mask" in maps:
+            whole = maps["mask"] > 0
+            mask = whole[case.frame] if whole.ndim == 3 else whole
+            self._write_mask(case, prediction, whole, simulated=bool(note))
+            _measure(prediction, whole, spacing := given_spacing(scan.header.spacing, case.spacing_mm))
+            if self.score and case.has_mask:
+                reference, roi = reference_mask(case, scan), case.inputs(region=self.region).get("roi")
+                volume = reference_volume(case, scan) if whole.ndim == 3 else None
+                score_outline(
+                    prediction, *((mask, reference) if volume is None else (whole, volume)), roi=roi, spacing=spacing
+                )
         caption = [case.code]
         if prediction.probabilities and prediction.predicted:
             probability = prediction.probabilities[self.task.classes.index(prediction.predicted)]
@@ -53,6 +54,7 @@ class CaseFiles:
         size = f", {prediction.diameter_mm:.1f} mm" if prediction.diameter_mm else ""
         undetected = prediction.detections is not None and prediction.box is None
         notes = [note, "unlike the training scans" if prediction.unfamiliar else "", "no detection" * undetected]
+        notes += ["the outline failed" * bool(prediction.error)]
         source = f", from the {prediction.region}" if prediction.region else ""
         overlay = draw_overlay(
             redact(scan.display(), region=scan.header.region),
@@ -67,3 +69,19 @@ class CaseFiles:
         )
         (self.folder / overlay_path(case)).parent.mkdir(parents=True, exist_ok=True)
         overlay.save(self.folder / overlay_path(case), compress_level=1)
+
+    def _write_mask(self, case: Case, prediction: Prediction, mask: np.ndarray, *, simulated: bool) -> None:
+        prediction.mask_file = f"masks/{case.code}.{'nii.gz' if mask.ndim == 3 else 'png'}"
+        (path := self.folder / prediction.mask_file).parent.mkdir(parents=True, exist_ok=True)
+        if mask.ndim == 3:
+            write_volume_mask(path, mask, image=case.image)
+        else:
+            write_mask(path, mask, simulated=simulated)
+
+
+def _measure(prediction: Prediction, mask: np.ndarray, spacing: tuple[float, ...] | None) -> None:
+    if spacing and mask.any():
+        largest = mask[mask.sum((1, 2)).argmax()] if mask.ndim == 3 else mask
+        prediction.diameter_mm, prediction.area_mm2 = lesion_size(largest, spacing[-2:])
+        if mask.ndim == len(spacing) == 3:
+            prediction.volume_mm3 = float(mask.sum() * np.prod(spacing))

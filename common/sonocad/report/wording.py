@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from sonocad.evaluation.scoring import named_figures
+
 NAMES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy (mean recall)",
@@ -14,6 +16,9 @@ NAMES = {
     "ppv": "Positive predictive value",
     "npv": "Negative predictive value",
     "f1": "F1",
+    "brier": "Brier score (lower is better)",
+    "hd95_px": "HD95 in pixels, median",
+    "hd95_mm": "HD95 in mm, median",
     "macro_precision": "Precision, mean over classes",
     "macro_f1": "F1, mean over classes",
     "average_precision": "Average precision at IoU 0.5",
@@ -22,7 +27,11 @@ NAMES = {
     "lesion_dice": "Lesion Dice",
     "marked_without_lesion": "Scans without a lesion that got a mask",
 }
-_HEADLINES = ("accuracy", "auc", "macro_auc", "quadratic_kappa", "lesion_dice", "average_precision")
+SIGNIFICANT = 0.05
+NO_PATIENTS = (
+    "The data does not name a patient for every scan. If any patient has several scans, "
+    "the figures are too good and the intervals too narrow."
+)
 SIMULATED = "Simulated data: these figures say nothing about real patients."
 
 
@@ -40,20 +49,15 @@ def interval(figure: Mapping[str, Any]) -> str:
     return "undefined" if figure["low"] is None else f"{figure['low']:.3f} to {figure['high']:.3f}"
 
 
-def headlines(metrics: Mapping[str, Any]) -> dict[str, Any]:
-    figures = {
-        name: figure
-        for part in ("per_image", "outlines", "boxes")
-        for name, figure in metrics.get(part, {}).get("figures", {}).items()
-    }
-    return {name: figures[name] for name in _HEADLINES if name in figures}
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}"
 
 
 def summary(metrics: Mapping[str, Any]) -> list[str]:
     lines = [
         f"{NAMES[name]} {number(figure['value'])} (95% interval {interval(figure)}; "
         f"baseline {number(figure['baseline'])}; {figure['n']} images)"
-        for name, figure in headlines(metrics).items()
+        for name, figure in named_figures(metrics).items()
     ]
     if metrics["positive"] is not None and "per_image" in metrics:
         lines.append(f"The positive class is {metrics['positive']!r}.")
@@ -64,19 +68,33 @@ def cautions(metrics: Mapping[str, Any]) -> list[str]:
     """What should make a reader doubt the figures."""
     found = [
         f"{NAMES[name]} is not clearly above its baseline: the interval reaches down to it."
-        for name, figure in headlines(metrics).items()
+        for name, figure in named_figures(metrics).items()
         if figure["low"] is not None and figure["low"] <= figure["baseline"]
     ]
     if metrics["grouped_by"] != "patient":
-        found.append(
-            "The data does not name a patient for every scan. If any patient has several scans, "
-            "the figures are too good and the intervals too narrow."
-        )
+        found.append(NO_PATIENTS)
     if metrics["failed"]:
         found.append(f"{metrics['failed']} of {metrics['images']} images could not be used, and are in no figure.")
+    if metrics["failed_outlines"]:
+        found.append(f"The outline failed on {metrics['failed_outlines']} images. They count as having none.")
     if metrics["unfamiliar"]:
         found.append(f"{metrics['unfamiliar']} of {metrics['images']} images are unlike the training scans.")
     if unfound := metrics.get("per_image", {}).get("positives_without_outline"):
         found.append(f"{unfound} true positives got no outline. Accuracy and sensitivity count them as missed.")
     found += [f"Left out: {count} rows {reason}." for reason, count in metrics.get("left_out", {}).items()]
     return found + list(metrics.get("cautions", ()))
+
+
+def verdicts(comparison: Mapping[str, Any]) -> list[str]:
+    clear = [one for one in comparison["differences"] if one["p_holm"] < SIGNIFICANT]
+    lines = [
+        f"{one['first' if one['value'] > 0 else 'second']} beats {one['second' if one['value'] > 0 else 'first']} in "
+        f"{NAMES[one['figure']]} by {abs(one['value']):.3f} (corrected p {p_value(one['p_holm'])})."
+        for one in clear
+    ]
+    if unclear := len(comparison["differences"]) - len(clear):
+        lines.append(
+            f"{unclear} of {len(comparison['differences'])} differences could be chance. That does not show that the "
+            "runs are equal: see the intervals."
+        )
+    return lines

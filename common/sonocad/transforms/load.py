@@ -1,6 +1,7 @@
 """The first step of every bundle's preprocessing."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import numpy as np
 from monai.transforms import Transform
 
 from sonocad.cohort.case import DOTS, Case
-from sonocad.images import Scan, load_image, load_mask
+from sonocad.images import Scan, Volume, load_image, load_mask, load_volume, read_header
+from sonocad.images.load import frame_index
 from sonocad.transforms.dot_contour import DotContourToMask
+from sonocad.transforms.intensity import ToGrey
 
 
 class LoadScand(Transform):
@@ -39,6 +42,42 @@ class LoadScand(Transform):
             mask = _mask(source, scan, path, frame, item.get("mask_value")) if source else np.zeros((rows, columns))
             item |= {key: mask[None].astype(np.float32), f"has_{key}": bool(source)}
         return item
+
+
+class LoadVolumed(Transform):
+    """Like `LoadScand`, but grey, in the image's own units, and with all slices of a volume. It reads no mask.
+
+    It also adds `spacing` in the array's order, and for a volume settles `frame`, the slice that `roi` is drawn on.
+    """
+
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        item = {key: value for key, value in data.items() if key != "mask"}
+        path = Path(item["image"])
+        scan: Scan | Volume = load_image(path, item.get("frame"))
+        if (header := scan.header).kind == "volume":
+            scan, item["frame"] = load_volume(path), frame_index(item.get("frame"), header.frames)
+        else:
+            item["frame"] = None
+        rows, columns = header.shape
+        return item | {
+            "image": ToGrey()(scan.pixels),
+            "spacing": given_spacing(scan.spacing, item.get("spacing_mm")),
+            "path": str(path),
+            "grid": (rows, columns),
+            "window": (0, 0, columns, rows),
+        }
+
+
+def given_spacing(own: tuple[float, ...] | None, spacing_mm: float | None) -> tuple[float, ...] | None:
+    """A file's own spacing, with the table's in its place within a slice."""
+    return (*(own or ())[:-2], spacing_mm, spacing_mm) if spacing_mm else own
+
+
+def reference_volume(case: Case, scan: Scan) -> np.ndarray | None:
+    """A case's annotation on all slices, or None if it covers only one."""
+    if not case.masks or any(read_header(path).frames == 1 for path in case.masks):
+        return None
+    return np.stack([reference_mask(replace(case, frame=frame), scan) for frame in range(scan.header.frames)])
 
 
 def reference_mask(case: Case, scan: Scan) -> np.ndarray:

@@ -89,7 +89,7 @@ class RestoreGridd(Transform):
     """Move a prediction from the preprocessed image to the original one.
 
     `mask`, a (1, row, column) probability over the whole window at any resolution, becomes 0 or 1 on the
-    original grid, and `heat` is moved likewise.
+    original grid, and `heat` is moved likewise. A volume's mask has its slices before the row.
     `boxes`, (n, 4) in pixels of the preprocessed `image`, become pixels of the original.
     """
 
@@ -100,9 +100,9 @@ class RestoreGridd(Transform):
         item = dict(data)
         x0, y0, x1, y1 = item["window"]
         for key in {"mask", "heat"} & item.keys():
-            inside = F.interpolate(item[key][None].float(), (y1 - y0, x1 - x0), mode="bilinear")[0]
-            item[key] = torch.zeros(1, *item["grid"])
-            item[key][:, y0:y1, x0:x1] = inside
+            planes = item[key].float().reshape(1, -1, *item[key].shape[-2:])
+            item[key] = torch.zeros(*item[key].shape[:-2], *item["grid"])
+            item[key][..., y0:y1, x0:x1] = F.interpolate(planes, (y1 - y0, x1 - x0), mode="bilinear")[0]
         if "mask" in item:
             # Thresholding after the interpolation gives a smooth outline, not the network's coarse pixels.
             item["mask"] = (item["mask"] > self.threshold).to(torch.uint8)

@@ -1,21 +1,23 @@
 """External validation: scoring a finished model on cases that it has never seen."""
 
+import time
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sonocad.bundle import Config
-from sonocad.cohort import Cohort, inspect_cohort, read_cohort
+from sonocad.cohort import Cohort, read_cohort
 from sonocad.errors import Refusal
 from sonocad.files import write_json
 from sonocad.inference import predict_cases
 from sonocad.networks import Model
 from sonocad.progress import progress
 from sonocad.report import CaseFiles
-from sonocad.transforms import reference_mask
+from sonocad.workflows.examine import audit_facts, examine
 from sonocad.workflows.output_folder import OutputFolder
-from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
-from sonocad.workflows.regions import require_regions, unsuitable_inputs
-from sonocad.workflows.results import describe_cases, describe_regions, log_failures, log_results, write_results
+from sonocad.workflows.record import base_record, data_fingerprint, read_record, recorded_options
+from sonocad.workflows.regions import unsuitable_inputs
+from sonocad.workflows.results import describe_cases, log_failures, log_results, write_results
 from sonocad.workflows.trained_on import TrainedOn
 
 
@@ -31,35 +33,35 @@ def evaluate(config: Config) -> int:
         raise Refusal([*problems, "No cases were named. Give a table or a folder with --dataset_dir."])
     options = replace(config.data_options(), reads_folds=False)
     cohort = read_cohort(Path(config["dataset_dir"]), options, usual=recorded_options(config.root))
-    with progress() as report:
-        inspect_cohort(cohort, read_mask=reference_mask, report=report)
-    require_regions(cohort, config.region)
+    audit = examine(cohort, config.region, training=False)
     cases = cohort.cases
     problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases)
     problems += unsuitable_inputs(config, model, cases)
     if trained_on := TrainedOn.read(config.root):
-        problems += trained_on.problems(cases, model="The model", distinct_patients=config["distinct_patients"])
+        problems += trained_on.problems(
+            cases, model="The model", distinct_patients=config["distinct_patients"], signatures=audit.signatures
+        )
     if problems:
         raise Refusal(problems)
 
     design = f"The saved model, with its stored calibration and threshold, was tested on {describe_cases(cases)}."
-    unchecked = "The model came without its record of training cases, so it may have seen some of these."
+    facts: dict[str, Any] = {"design": design, **audit_facts(audit)}
+    if not trained_on:
+        facts["cautions"] += ["The model came without its record of training cases, so it may have seen some of these."]
     with output.claim(), progress() as report:
         output.clear_work()
-        sink = CaseFiles(output.staging, model.task, score=True)
+        started, sink = time.monotonic(), CaseFiles(output.staging, model.task, score=True, region=config.region)
         predictions = predict_cases(config, model, cases, sink=sink, report=report)
         metrics = write_results(
             output.staging,
-            cases,
-            predictions,
+            config,
+            cohort,
+            list(zip(cases, predictions, strict=True)),
             model=model,
-            title=f"{bundle_name(config)}: external validation",
+            title="external validation",
             settings=read_record(config.root).get("settings", {}),
-            facts={
-                "design": design + describe_regions(config, cases, predictions),
-                "left_out": cohort.left_out,
-                "cautions": [] if trained_on else [unchecked],
-            },
+            seconds=round(time.monotonic() - started),
+            facts=facts,
         )
         record = {"data_fingerprint": data_fingerprint(cases)} | base_record(only_simulated=metrics["simulated"])
         write_json(output.staging / output.record, record)

@@ -17,9 +17,15 @@ from sonocad.files import atomic, read_json
 RESULTS_RECORD = Path("results.json")
 """To predictions and evaluations what `RECORD` is to a run."""
 
-_CASE_FOLDERS = ("masks", "overlays")
-_CASE_FILES = "case-[0-9]*.png"
-_RESULTS = ("predictions.csv", "metrics.json", "report.html")
+_PLOTS = "roc precision-recall calibration decision-curve dice hd95 detection importances learning differences"
+_FOLDERS = {
+    "masks": ("case-[0-9]*.png", "case-[0-9]*.nii.gz"),
+    "overlays": ("case-[0-9]*.png",),
+    "plots": tuple(f"{name}.{kind}" for name in _PLOTS.split() for kind in ("svg", "pdf")),
+    "tables": tuple(f"{name}.csv" for name in ("cohort", "figures", "subgroups", "confusion", "differences")),
+}
+"""What sonocad writes in each. Any other file there is the user's."""
+_RESULTS = ("predictions.csv", "metrics.json", "scores.json", "report.html")
 
 
 class OutputFolder:
@@ -65,11 +71,11 @@ class OutputFolder:
     @property
     def own_folders(self) -> list[Path]:
         """Where this job's own pictures lie, which are no scans to predict."""
-        return [self.work, *(self.path / name for name in _CASE_FOLDERS)]
+        return [self.work, *(self.path / name for name in _FOLDERS)]
 
     def threats_to(self, cases: Sequence[Case]) -> list[str]:
         """Problems if the job would replace its own input, such as earlier masks that the user has corrected."""
-        replaced = {file.resolve() for file in self._case_files()}
+        replaced = {file.resolve() for file in self._own_files()}
         inputs = (file for case in cases for file in (case.image, *case.masks) if replaced)
         lost = next((file for file in inputs if file.resolve() in replaced), None)
         return (
@@ -100,9 +106,9 @@ class OutputFolder:
     def publish(self) -> None:
         """Put the staged files in place. The record comes last: until it is there, the job counts as unfinished."""
         staged = [file.relative_to(self.staging) for file in self.staging.rglob("*") if file.is_file()]
-        for file in *self._case_files(), *(self.path / name for name in _RESULTS):
+        for file in *self._own_files(), *(self.path / name for name in _RESULTS):
             file.unlink(missing_ok=True)
-        for name in _CASE_FOLDERS:
+        for name in _FOLDERS:
             with suppress(OSError):  # It stays if the user has put files of their own there.
                 (self.path / name).rmdir()
         for file in sorted(staged, key=lambda file: (file == self.record, file == WEIGHTS)):
@@ -113,9 +119,9 @@ class OutputFolder:
     def finish(self) -> None:
         shutil.rmtree(self.work, ignore_errors=True)
 
-    def _case_files(self) -> list[Path]:
-        return [file for name in _CASE_FOLDERS for file in (self.path / name).glob(_CASE_FILES)]
+    def _own_files(self) -> list[Path]:
+        return [file for name, kinds in _FOLDERS.items() for kind in kinds for file in (self.path / name).glob(kind)]
 
     def _names(self) -> tuple[str, ...]:
         of_a_run = ("configs", "docs", "models", "LICENSE", "simulated", "trained_on.json")
-        return (*_CASE_FOLDERS, *_RESULTS, *(of_a_run if self.kind == "run" else ()))
+        return (*_FOLDERS, *_RESULTS, *(of_a_run if self.kind == "run" else ()))

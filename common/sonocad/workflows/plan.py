@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from sonocad import __version__
+from sonocad.audit import Audit
 from sonocad.bundle import Config, locate_bundle, open_model
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import (
@@ -16,19 +17,17 @@ from sonocad.cohort import (
     Task,
     assign_folds,
     define_task,
-    inspect_cohort,
     read_cohort,
     split_fold,
 )
 from sonocad.cohort.dates import split_by_date
+from sonocad.cohort.folds import folds_by_column
 from sonocad.errors import Refusal
 from sonocad.files import file_digest
 from sonocad.networks import Model
-from sonocad.progress import progress
 from sonocad.training import check_stages
-from sonocad.transforms import reference_mask
+from sonocad.workflows.examine import examine
 from sonocad.workflows.record import OF_THE_MACHINE, data_fingerprint
-from sonocad.workflows.regions import require_regions
 from sonocad.workflows.trained_on import TrainedOn
 
 logger = logging.getLogger(__name__)
@@ -47,6 +46,7 @@ class Start:
 class Plan:
     config: Config
     cohort: Cohort
+    audit: Audit
     task: Task
     splits: dict[int, Split]
     """The folds to run, in order."""
@@ -81,9 +81,10 @@ def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
     with _noting(problems):
         start = _open_start(config)
     try:
-        cohort = _read(config, data)
+        cohort = read_cohort(data, config.data_options())
     except Refusal as refusal:
         raise Refusal(problems + refusal.problems) from None
+    audit = examine(cohort, config.region, training=True)
     problems += cohort.all_problems
     with _noting(problems):
         task = _task(config, cohort)
@@ -93,11 +94,14 @@ def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
     if start and start.trained_on:
         tested = [case for split in splits.values() for case in split.test]
         problems += start.trained_on.problems(
-            tested, model="The model in `start_from`", distinct_patients=config["distinct_patients"]
+            tested,
+            model="The model in `start_from`",
+            distinct_patients=config["distinct_patients"],
+            signatures=audit.signatures,
         )
     if problems or task is None:
         raise Refusal(problems)
-    plan = Plan(config, cohort, task, splits, config["folds"] == "all" and not config["test_from"], start)
+    plan = Plan(config, cohort, audit, task, splits, config["folds"] == "all" and not config["test_from"], start)
     for split in splits.values():
         check_stages(config, split, plan.task_of(split), earlier=start.model if start else None)
     return plan
@@ -118,15 +122,6 @@ def _open_start(config: Config) -> Start | None:
     return Start(open_model(folder), file_digest(folder / WEIGHTS), TrainedOn.read(folder))
 
 
-def _read(config: Config, data: Path) -> Cohort:
-    cohort = read_cohort(data, config.data_options())
-    with progress() as report:
-        inspect_cohort(cohort, read_mask=reference_mask, report=report)
-    cohort.leave_out("with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box))
-    require_regions(cohort, config.region)
-    return cohort
-
-
 def _task(config: Config, cohort: Cohort) -> Task:
     if len({case.label for case in cohort.cases} - {None}) == 1 and any(case.mask_box for case in cohort.cases):
         logger.info("All scans have the same label, so only their outlines are learnt.")
@@ -141,6 +136,10 @@ def _task(config: Config, cohort: Cohort) -> Task:
 
 
 def _splits(config: Config, cohort: Cohort) -> dict[int, Split]:
+    if config["test_from"] and config["hold_out"]:
+        raise Refusal("--test-from and --hold-out are two ways to split. Give one of them.")
+    if config["hold_out"]:
+        folds_by_column(cohort.cases, config["hold_out"])
     if config["test_from"]:
         split_by_date(cohort, config["test_from"])
         folds = [0]

@@ -14,15 +14,18 @@ from sonocad.bundle import Config
 from sonocad.bundle.settings import SET_BY_THE_RUNNER, TEXT_SETTINGS
 from sonocad.bundle.weights import RECORD
 from sonocad.cohort import Case, DataOptions
+from sonocad.evaluation.scoring import named_figures
 from sonocad.files import read_json, write_json
 from sonocad.networks import Model
-from sonocad.report.wording import SIMULATED, headlines
+from sonocad.report.wording import SIMULATED
 
 _PACKAGES = (
     "monai",
     "torch",
     "pytorch-ignite",
     "timm",
+    "torchvision",
+    "numba",
     "numpy",
     "scipy",
     "scikit-learn",
@@ -93,7 +96,7 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
 def _metadata(config: Config, model: Model, metrics: Mapping[str, Any]) -> dict[str, Any]:
     task = model.task
     metadata = json.loads(json.dumps(config.metadata))
-    metadata["eval_metrics"] = {name: figure["value"] for name, figure in headlines(metrics).items()}
+    metadata["eval_metrics"] = {name: figure["value"] for name, figure in named_figures(metrics).items()}
     metadata["data_source"] = SIMULATED if task.simulated else "The cohort of whoever trained this model."
     metadata.setdefault("sonocad", {})["region"] = config.region
     outputs = metadata["network_data_format"]["outputs"]

@@ -7,12 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from sonocad.bundle import Config
-from sonocad.cohort import Case
+from sonocad.cohort import Case, Cohort
 from sonocad.evaluation import score
+from sonocad.evaluation.diagnosis import Scored
 from sonocad.files import write_json
 from sonocad.inference import Prediction
 from sonocad.networks import Model
 from sonocad.report import wording, write_predictions, write_report
+from sonocad.report.methods import Method
+from sonocad.workflows.record import bundle_name, versions
+from sonocad.workflows.scores import Scores
 
 logger = logging.getLogger(__name__)
 
@@ -21,20 +25,38 @@ MOST_FAILURES_SHOWN = 10
 
 def write_results(
     folder: Path,
-    cases: Sequence[Case],
-    predictions: Sequence[Prediction],
+    config: Config,
+    cohort: Cohort,
+    pairs: Scored,
     *,
     model: Model,
     title: str,
     settings: Mapping[str, Any],
+    seconds: float,
     facts: Mapping[str, Any],
 ) -> dict[str, Any]:
-    """Write predictions.csv, metrics.json (the figures, and `facts` about how they were made) and report.html."""
-    metrics = score(cases, predictions, model.task) | dict(facts)
+    """Write the predictions, metrics.json (the figures, and `facts` about how they were made) and the report.
+
+    Args:
+        pairs: the tested cases of `cohort`, with their predictions.
+        settings: those that the model was trained with.
+    """
+    cases, predictions = [case for case, _ in pairs], [prediction for _, prediction in pairs]
+    inputs = (case.inputs(region=config.region) for case in cases)
+    given = sum(bool(item.get("roi") or item.get("outline")) for item in inputs)
+    metrics = score(cases, predictions, model.task) | {
+        "rows": len(cohort.cases) + sum(cohort.left_out.values()),
+        "left_out": cohort.left_out,
+        **facts,
+        "design": facts["design"] + _describe_regions(given, predictions),
+    }
     write_predictions(folder / "predictions.csv", cases, predictions, model=model)
     write_json(folder / "metrics.json", metrics)
-    shown = {key: value for key, value in settings.items() if value not in (None, [], {}) and key != "simulated"}
-    write_report(folder, cases, predictions, task=model.task, metrics=metrics, title=title, settings=shown)
+    about = {"bundle": bundle_name(config), "seconds": seconds, "device": model.task_json.device.type, "regions": given}
+    Scores(model.task, pairs, about | {key: metrics[key] for key in ("grouped_by", "simulated")}).write(folder)
+    method = Method.of(config.folder, config.metadata.get("description", ""), model, settings, versions())
+    title = f"{bundle_name(config)}: {title}"
+    write_report(folder, pairs, cohort=cohort.cases, task=model.task, metrics=metrics, title=title, method=method)
     return metrics
 
 
@@ -47,10 +69,8 @@ def describe_cases(cases: Sequence[Case]) -> str:
     return f"{text} ({labels or 'no labels'}; {sum(case.has_mask for case in cases) or 'none'} with a mask)"
 
 
-def describe_regions(config: Config, cases: Sequence[Case], predictions: Sequence[Prediction]) -> str:
+def _describe_regions(given: int, predictions: Sequence[Prediction]) -> str:
     """A figure that rests on the user's regions has to say so."""
-    inputs = [case.inputs(region=config.region) for case in cases]
-    given = sum(bool(item.get("roi") or item.get("outline")) for item in inputs)
     text = f" On {given} of the tested images, the model was given a region around the target." if given else ""
     if used := Counter(prediction.region for prediction in predictions if prediction.region):
         counts = ", ".join(f"the {name} in {count}" for name, count in used.most_common())

@@ -13,8 +13,9 @@ import numpy as np
 from sonocad.bundle import Config
 from sonocad.bundle.config import MODEL_SETTINGS
 from sonocad.bundle.weights import FORMAT, RECORD, WEIGHTS, save_tensors
-from sonocad.cohort import Case, Split, simulate_cohort
+from sonocad.cohort import Split, simulate_cohort
 from sonocad.errors import Refusal, SonocadError
+from sonocad.evaluation.diagnosis import Scored
 from sonocad.evaluation.scoring import diagnosed
 from sonocad.files import read_json, write_json
 from sonocad.inference import Prediction, predict_cases
@@ -22,15 +23,17 @@ from sonocad.networks import Model
 from sonocad.progress import Report, part, progress
 from sonocad.report import CaseFiles
 from sonocad.training import Fit, fit_model
+from sonocad.workflows.examine import audit_facts
 from sonocad.workflows.output_folder import OutputFolder
 from sonocad.workflows.plan import Plan, make_plan
 from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
-from sonocad.workflows.results import describe_cases, describe_regions, log_results, write_results
+from sonocad.workflows.results import describe_cases, log_results, write_results
 from sonocad.workflows.trained_on import TrainedOn
 
 logger = logging.getLogger(__name__)
 
 _FINAL = "final"
+_COPIES = "from the training side of a fold that tests a copy"
 
 
 def train(config: Config) -> int:
@@ -103,12 +106,11 @@ class _Run:
             for name, split in self.splits.items()
             for case, prediction in zip(split.test, results[name]["predictions"], strict=True)
         }
-        cases = [case for case in self.plan.cohort.cases if case.code in found]
-        predictions = [found[case.code] for case in cases]
+        pairs = [(case, found[case.code]) for case in self.plan.cohort.cases if case.code in found]
         model = Fit.load(self.config, self._file(self.kept, ".pt")).model
         if self.plan.refit:
-            self._calibrate(model, cases, predictions)
-        metrics = self._write(model, cases, predictions, results)
+            self._calibrate(model, diagnosed(pairs))
+        metrics = self._write(model, pairs, results)
         self.output.publish()
         log_results(metrics, self.output.path)
 
@@ -132,9 +134,9 @@ class _Run:
             inference = inference.updated(
                 self.config.model_settings(fit.model.fitted_sizes()) | {"device": self.config["device"]}
             )
-            sink = CaseFiles(self.output.staging, fit.model.task, score=True)
+            sink = CaseFiles(self.output.staging, fit.model.task, score=True, region=self.config.region)
             predictions = predict_cases(inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1))
-            if errors := [prediction.error for prediction in predictions if prediction.error]:
+            if errors := [prediction.error for prediction in predictions if prediction.failed]:
                 raise SonocadError(f"{errors[0]} Then give the same command again.")
             results = {"predictions": list(map(asdict, predictions)), "history": fit.history, "choices": fit.choices}
             write_json(self._file(name, ".json"), results | {"seconds": round(time.monotonic() - started)})
@@ -142,35 +144,36 @@ class _Run:
                 self._file(name, ".pt").unlink()
         return read_json(self._file(name, ".json"))
 
-    def _calibrate(self, model: Model, cases: list[Case], predictions: list[Prediction]) -> None:
-        if scored := diagnosed(cases, predictions):
+    def _calibrate(self, model: Model, scored: Scored) -> None:
+        if scored:
             logits = np.array([prediction.logits for _, prediction in scored])
             labels = np.array([model.task.classes.index(case.label or "") for case, _ in scored])
             model.decision.fit(logits, labels, task=model.task, threshold=self.config["threshold"])
 
-    def _write(
-        self, model: Model, cases: list[Case], predictions: list[Prediction], results: dict[str, Any]
-    ) -> dict[str, Any]:
+    def _write(self, model: Model, pairs: Scored, results: dict[str, Any]) -> dict[str, Any]:
         plan, folder, settings = self.plan, self.output.staging, user_settings(self.config)
         copies = sum(split.copies_left_out for split in plan.splits.values())
-        left_out = plan.cohort.left_out | (
-            {"from the training side of a fold that tests a copy": copies} if copies else {}
-        )
+        facts: dict[str, Any] = audit_facts(plan.audit) | {
+            "design": self._design(len(pairs)),
+            "folds": list(plan.splits),
+            "left_out": plan.cohort.left_out | ({_COPIES: copies} if copies else {}),
+            "history": {name: result["history"] for name, result in results.items()},
+            "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
+        }
+        if plan.start and plan.start.trained_on is None:
+            facts["cautions"] += [
+                "The earlier model came without its record of training cases, so it may have seen these."
+            ]
         metrics = write_results(
             folder,
-            cases,
-            predictions,
+            self.config,
+            plan.cohort,
+            pairs,
             model=model,
-            title=f"{bundle_name(self.config)}: training report",
+            title="training report",
             settings=settings,
-            facts={
-                "design": self._design(cases) + describe_regions(self.config, cases, predictions),
-                "folds": list(plan.splits),
-                "left_out": left_out,
-                "cautions": self._cautions(),
-                "history": {name: result["history"] for name, result in results.items()},
-                "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
-            },
+            seconds=sum(result["seconds"] for name, result in results.items() if name != _FINAL),
+            facts=facts,
         )
         if self.output.in_place:
             write_json(folder / MODEL_SETTINGS, self.config.model_settings(model.fitted_sizes()))
@@ -178,7 +181,7 @@ class _Run:
             export_bundle(self.config, model, metrics, folder)
         kept, device = self.splits[self.kept], next(model.buffers()).device.type
         inherited = (plan.start and plan.start.trained_on) or TrainedOn()
-        inherited.plus([*kept.train, *kept.validation]).write(folder)
+        inherited.plus([*kept.train, *kept.validation], plan.audit.signatures).write(folder)
         save_tensors(folder / WEIGHTS, model.cpu().state_dict())
         record = {
             "format": FORMAT,
@@ -196,26 +199,22 @@ class _Run:
         write_json(folder / RECORD, record | base_record(only_simulated=plan.only_simulated))
         return metrics
 
-    def _design(self, tested: list[Case]) -> str:
+    def _design(self, tested: int) -> str:
         plan = self.plan
         folds = len({case.fold for case in plan.cohort.cases})
-        unit = "by patient" if plan.cohort.patient_level else "by image, with identical images kept together"
+        unit = "by patient" if plan.cohort.patient_level else "by image, with duplicates kept together"
         parts = f"at {self.config['test_from']}" if self.config["test_from"] else f"into {folds} folds"
+        parts += f", one for each {self.config['hold_out']}," if self.config["hold_out"] else ""
         design = f"The cohort of {describe_cases(plan.cohort.cases)} was split {parts} {unit}. "
         if self.config["test_from"]:
-            design += f"The saved model learnt from the earlier scans, and was tested on the {len(tested)} later ones."
+            design += f"The saved model learnt from the earlier scans, and was tested on the {tested} later ones."
         elif plan.refit:
             design += "Each image was predicted by a model that had not seen its fold. "
             design += "The saved model was then fitted on all images; only new data can test it."
         else:
-            design += f"The figures cover the {len(tested)} images of fold {', '.join(map(str, plan.splits))}, "
+            design += f"The figures cover the {tested} images of fold {', '.join(map(str, plan.splits))}, "
             design += f"each predicted by a model that had not seen its fold. The saved model is that of {self.kept}."
         if plan.start:
             simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
             design += f" Training started from an earlier model{simulated}."
         return design
-
-    def _cautions(self) -> list[str]:
-        if self.plan.start and self.plan.start.trained_on is None:
-            return ["The earlier model came without its record of training cases, so it may have seen these."]
-        return []

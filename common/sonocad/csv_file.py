@@ -1,0 +1,24 @@
+"""CSV files that are safe to open in a spreadsheet."""
+
+import csv
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from sonocad.files import atomic
+
+
+def write_csv(path: Path, rows: Sequence[Sequence[object]]) -> None:
+    """The first row is the header."""
+    # Without a byte-order mark Excel garbles accents, and with one some scripts miss the first column.
+    encoding = "utf-8" if repr(rows).isascii() else "utf-8-sig"
+    with atomic(path) as partial, partial.open("w", newline="", encoding=encoding) as stream:
+        # Nine digits are all of a float32, so that the figures can be recomputed exactly.
+        csv.writer(stream).writerows([f"{v:.9g}" if isinstance(v, float) else as_text(v) for v in row] for row in rows)
+
+
+def as_text(value: object) -> object:
+    """A spreadsheet would run some text as a formula."""
+    if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) and not re.fullmatch(r"[+-]?[\d.]*", value):
+        return f"'{value}"
+    return value

@@ -1,0 +1,71 @@
+"""How well a model outlines."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.metrics import compute_hausdorff_distance
+
+from sonocad.cohort import Box
+from sonocad.evaluation import metrics
+from sonocad.evaluation.bootstrap import Bootstrap
+from sonocad.evaluation.diagnosis import Scored
+from sonocad.inference import Prediction
+
+
+def score_outline(
+    prediction: Prediction,
+    mask: np.ndarray,
+    reference: np.ndarray,
+    *,
+    roi: Box | None = None,
+    spacing: Sequence[float] | None = None,
+) -> None:
+    """Note the Dice and HD95 of `mask`, and those of the baseline: a centred ellipse, half as wide and high as the
+    image or, for a model that was given one, as the `roi`. In a volume it lies on the slices that hold the lesion."""
+    if not reference.any():
+        return
+    rows, columns = reference.shape[-2:]
+    x0, y0, x1, y1 = roi or (0, 0, columns, rows)
+    y, x = (
+        4 * (np.arange(size) - (start + end - 1) / 2) / max(1, end - start - 1)
+        for size, start, end in ((rows, y0, y1), (columns, x0, x1))
+    )
+    ellipse = (np.add.outer(y**2, x**2) <= 1) & reference.any((-2, -1), keepdims=True)
+    prediction.dice, prediction.baseline_dice = metrics.dice(mask, reference), metrics.dice(ellipse, reference)
+    if mask.any() and ellipse.any():
+        units = {"px": None} | ({"mm": spacing[-mask.ndim :]} if spacing and len(spacing) >= mask.ndim else {})
+        prediction.hd95 = {unit: _hd95([mask, ellipse], reference, steps) for unit, steps in units.items()}
+
+
+def _hd95(masks: Sequence[np.ndarray], reference: np.ndarray, spacing: Sequence[float] | None) -> list[float]:
+    found, wanted = (torch.from_numpy(np.stack(some))[:, None] for some in (masks, [reference] * len(masks)))
+    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # MONAI warns of its own arguments
+        distances = compute_hausdorff_distance(found, wanted, True, percentile=95, spacing=spacing and list(spacing))
+    return distances[:, 0].tolist()
+
+
+def hd95_values(outlined: Scored) -> tuple[str, np.ndarray]:
+    """The unit that all scans allow, and each one's HD95 beside its baseline's, or NaN without both outlines."""
+    unit = "mm" if all("mm" in prediction.hd95 for _, prediction in outlined if prediction.hd95) else "px"
+    return unit, np.array([prediction.hd95[unit] if prediction.hd95 else [np.nan] * 2 for _, prediction in outlined])
+
+
+def outline_figures(outlined: Scored, bootstrap: Bootstrap) -> dict[str, Any]:
+    ours, trivial = np.array([(p.dice, p.baseline_dice) for _, p in outlined], float).T
+    lesion = np.isfinite(ours)
+    marked = np.array([bool(p.mask_area) for _, p in outlined])
+    figures, values = {}, {}
+    if lesion.any():
+        figures["lesion_dice"], values["lesion_dice"] = bootstrap.mean(ours, lesion, baseline=trivial), ours[lesion]
+    unit, distances = hd95_values(outlined)
+    if (both := np.isfinite(distances[:, 0])).any():
+        medians = metrics.median(bootstrap.weights[:, both], distances[both, 0])
+        figures[f"hd95_{unit}"] = bootstrap.figure(medians, baseline=np.median(distances[both, 1]), n=int(both.sum()))
+        values[f"hd95_{unit}"] = distances[both, 0]
+    if not lesion.all():
+        figures["marked_without_lesion"] = bootstrap.mean(marked, ~lesion, baseline=np.ones(len(marked)))
+    spread = {name: np.percentile(some, [5, 25, 50, 75, 95]).tolist() for name, some in values.items()}
+    return {"figures": figures, "percentiles": spread, "lesions_without_outline": int((lesion & ~marked).sum())}

@@ -1,0 +1,69 @@
+"""Differences between models on the same cases."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from sonocad.cohort import Case, Task
+from sonocad.evaluation.bootstrap import RESAMPLES, Bootstrap
+from sonocad.evaluation.scoring import image_figures, named_figures
+from sonocad.inference import Prediction
+
+
+class Swaps(Bootstrap):
+    """Weights for two models' rows together, whose groups are 2 g for the first and 2 g + 1 for the second.
+
+    After row 0 come the first model's rows, then permutations in which each patient is given to either model at
+    random; then the same again for what those leave out.
+    """
+
+    def __init__(self, groups: Sequence[int]) -> None:
+        patients, sides = np.divmod(groups, 2)
+        names, self.groups = np.unique(patients, return_inverse=True)
+        swapped = np.vstack([np.zeros(len(names)), np.random.default_rng(0).integers(2, size=(RESAMPLES, len(names)))])
+        first = swapped[:, self.groups] == sides
+        self.weights = np.vstack([np.ones(len(sides)), first, ~first])
+
+
+def compare_models(
+    cases: Sequence[Case], predictions: Mapping[str, Sequence[Prediction]], task: Task
+) -> tuple[dict[str, dict[str, Any]], list[dict[str, Any]]]:
+    """Each model's headline figures, and for each pair of models the difference in each figure that both have."""
+    figures = {
+        name: named_figures(image_figures(list(zip(cases, own, strict=True)), task))
+        for name, own in predictions.items()
+    }
+    bootstrap, differences = Bootstrap([case.group for case in cases]), []
+    for first, second in combinations(predictions, 2):
+        both = [
+            (replace(case, group=2 * case.group + side), prediction)
+            for side, name in enumerate((first, second))
+            for case, prediction in zip(cases, predictions[name], strict=True)
+        ]
+        swapped = named_figures(image_figures(both, task, Swaps))
+        for name, figure in figures[first].items():
+            if name in figures[second] and np.isfinite((gaps := figure.samples - figures[second][name].samples)[0]):
+                # Both bootstraps drew the same patients, so their differences are paired.
+                paired = bootstrap.figure(gaps, baseline=0, n=figure["n"])
+                interval = {key: paired[key] for key in ("value", "low", "high", "n")}
+                p = permutation_p(np.subtract(*swapped[name].samples[1:].reshape(2, -1)))
+                differences.append({"figure": name, "first": first, "second": second, **interval, "p": p})
+    for difference, adjusted in zip(differences, holm([one["p"] for one in differences]), strict=True):
+        difference["p_holm"] = float(adjusted)
+    return figures, differences
+
+
+def permutation_p(differences: np.ndarray) -> float:
+    """Two-sided, where the first difference is the observed one and counts among the permutations."""
+    sizes = np.abs(differences[np.isfinite(differences)])
+    return float(np.mean(sizes >= sizes[0] - 1e-12))
+
+
+def holm(p_values: Sequence[float]) -> np.ndarray:
+    """Adjusted so that the chance of any false finding among them all stays at the chosen level."""
+    order = np.argsort(p_values)
+    stepped = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
+    return stepped.clip(max=1)[order.argsort()]

@@ -1,0 +1,54 @@
+"""The parts of a cohort that get figures of their own."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from sonocad.cohort import Case
+from sonocad.cohort.cells import plain
+
+MOST_VALUES = 12
+LEAST_GROUPS = 5
+"""A rarer value, such as a name or a record number, could point to a patient, and is never shown."""
+
+MARKS, OTHER = "burned-in marks", "(others)"
+
+
+def subgroups(cases: Sequence[Case]) -> dict[str, dict[str, list[int]]]:
+    """The rows that have each value, for `site`, burned-in marks, and each of the user's columns with few values."""
+    columns = ["site", *dict.fromkeys(column for case in cases for column in case.extra)]
+    cells = {column: [plain(case.cell(column) or "") for case in cases] for column in columns}
+    if "age" in cells:
+        cells["age"] = list(map(_age_band, cells["age"]))
+    cells[MARKS] = ["" if case.marks is None else "with" if case.marks else "without" for case in cases]
+    # A column that only repeats the label, or an earlier column, would say nothing new.
+    seen = [sorted(_rows_by_value([case.label or "" for case in cases]).values())]
+    found = {}
+    for column, values in cells.items():
+        rows = _rows_by_value(values)
+        common = {
+            value: own
+            for value, own in sorted(rows.items())
+            if value and len({cases[row].group for row in own}) >= LEAST_GROUPS
+        }
+        rest = sorted(row for value, own in rows.items() if value not in common for row in own)
+        parts = common | ({OTHER: rest} if rest else {})
+        if common and 1 < len(parts) <= MOST_VALUES + 1 and (sorted(rows.values()) not in seen or column == MARKS):
+            seen.append(sorted(rows.values()))
+            found[column] = parts
+    return found
+
+
+def _rows_by_value(values: Sequence[str]) -> dict[str, list[int]]:
+    spellings: dict[str, str] = {}
+    rows = defaultdict(list)
+    for row, value in enumerate(values):
+        rows[spellings.setdefault(value.casefold(), value)].append(row)
+    return rows
+
+
+def _age_band(text: str) -> str:
+    try:
+        start = int(float(text.replace(",", ".")) // 20 * 20)
+    except (ValueError, OverflowError):
+        return text
+    return "80 or more" if start >= 80 else f"{start} to {start + 19}"

@@ -1,0 +1,35 @@
+"""Opening and auditing a cohort before training or evaluation."""
+
+from sonocad.audit import MARKS, Audit, audit_cohort
+from sonocad.cohort import Cohort, inspect_cohort
+from sonocad.cohort.case import Region
+from sonocad.progress import part, progress
+from sonocad.transforms import reference_mask
+from sonocad.workflows.regions import require_regions
+
+# Marks are painted out, and duplicates are kept within a fold, so these need not worry a reader.
+_DEALT_WITH = {*MARKS, "duplicates", "duplicates_across_folds", "unreadable", "unusable_row"}
+
+
+def examine(cohort: Cohort, region: Region, *, training: bool) -> Audit:
+    """Leave out the rows that cannot serve, keep duplicates in one group, and note each scan's marks."""
+    with progress() as report:
+        inspect_cohort(cohort, read_mask=reference_mask, report=part(report, 0, 0.3))
+        if training:
+            cohort.leave_out(
+                "with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box)
+            )
+        require_regions(cohort, region)
+        audit = audit_cohort(cohort, report=part(report, 0.3, 1))
+    audit.join_groups(cohort.cases)
+    for case, marks in zip(cohort.cases, audit.marks, strict=True):
+        case.marks = marks
+    return audit
+
+
+def audit_facts(audit: Audit) -> dict[str, list[str]]:
+    """For the report: all that the audit found, and those findings that should make a reader doubt the figures."""
+    return {
+        "audit": [finding.public for finding in audit.findings],
+        "cautions": [finding.public for finding in audit.findings if finding.kind not in _DEALT_WITH],
+    }

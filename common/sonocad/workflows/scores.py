@@ -1,0 +1,49 @@
+"""scores.json: each tested case with its prediction, which is what a comparison needs. It names no file or patient."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from sonocad.cohort import Case, Task
+from sonocad.errors import Refusal
+from sonocad.evaluation.diagnosis import Scored
+from sonocad.files import read_json, write_json
+from sonocad.inference import Prediction
+
+FILE = "scores.json"
+
+_KEPT = ("code", "pixel_digest", "mask_digest", "label", "fold", "group", "box", "mask_box")
+
+
+@dataclass(frozen=True)
+class Scores:
+    task: Task
+    pairs: Scored
+    facts: Mapping[str, Any]
+    """bundle, seconds, device, grouped_by, simulated, and whether the model was given regions."""
+
+    def write(self, folder: Path) -> None:
+        rows = [
+            {"case": {name: getattr(case, name) for name in _KEPT}, "prediction": asdict(prediction)}
+            for case, prediction in self.pairs
+            if not prediction.failed
+        ]
+        write_json(folder / FILE, {"task": asdict(self.task), "facts": self.facts, "rows": rows}, indent=None)
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        if not (folder / FILE).is_file():
+            raise Refusal(f"{folder} has no {FILE}. Give the folder of a finished `sonocad train` or `evaluate`.")
+        content = read_json(folder / FILE)
+        try:
+            pairs = [(_case(row["case"]), Prediction(**row["prediction"])) for row in content["rows"]]
+            return cls(
+                Task(**content["task"] | {"classes": tuple(content["task"]["classes"])}), pairs, content["facts"]
+            )
+        except (KeyError, TypeError) as error:
+            raise Refusal(f"{folder / FILE} is damaged, or from a later sonocad ({error}).") from error
+
+
+def _case(fields: Mapping[str, Any]) -> Case:
+    return Case(name="", image=Path(), where=fields["code"], masks=(Path(),) * bool(fields["mask_digest"]), **fields)
