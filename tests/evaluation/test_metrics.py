@@ -22,6 +22,11 @@ def test_weighted_metrics_equal_scikit_learns(seed):
     assert metrics.balanced_accuracy(matrix) == pytest.approx(
         reference.balanced_accuracy_score(truth, called, **options)
     )
+    macro = options | {"average": "macro", "zero_division": 0}
+    assert metrics.macro_precision(matrix) == pytest.approx(reference.precision_score(truth, called, **macro))
+    assert metrics.macro_f1(matrix) == pytest.approx(reference.f1_score(truth, called, **macro))
+    assert metrics.f1(matrix, 2) == pytest.approx(reference.f1_score(truth == 2, called == 2, **options))
+    assert metrics.median(weights, scores) == np.median(np.repeat(scores, weights[0].astype(int)))
     kappa = reference.cohen_kappa_score(truth, called, weights="quadratic", **options)
     assert metrics.quadratic_kappa(matrix, np.arange(4)) == pytest.approx(kappa)
     auc = reference.roc_auc_score(truth[among] == 3, scores[among], sample_weight=weights[0, among])

@@ -2,6 +2,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
+from monai.metrics import HausdorffDistanceMetric
+from sklearn import metrics as reference
 
 from sonocad.cohort import Case, Task
 from sonocad.evaluation import score, score_outline
@@ -45,6 +48,7 @@ def test_the_breast_rules():
     figures = values(result["per_image"])
     assert (figures["auc"], result["per_image"]["figures"]["auc"]["n"]) == (1, 4)
     assert (figures["sensitivity"], figures["accuracy"]) == pytest.approx((1 / 3, 4 / 6))
+    assert figures["lesion_accuracy"] == 2 / 4
     assert result["per_image"]["figures"]["accuracy"]["baseline"] == 0.5
     assert result["per_image"]["confusion"] == [[1, 0, 0], [0, 2, 1], [0, 0, 2]]
     assert values(result["outlines"]) == pytest.approx({"lesion_dice": 0.5, "marked_without_lesion": 0.5})
@@ -70,3 +74,48 @@ def test_the_outline_baseline_is_a_centred_ellipse():
     everything, prediction = np.ones((300, 500), bool), Prediction()
     score_outline(prediction, everything, everything)
     assert (prediction.dice, prediction.baseline_dice) == pytest.approx((1, 2 / (1 + 16 / np.pi)), abs=0.005)
+
+
+def test_a_model_that_was_given_a_region_has_to_beat_an_ellipse_in_it():
+    inside, prediction = np.pad(np.ones((200, 300), bool), ((90, 10), (20, 180))), Prediction()
+    score_outline(prediction, inside, inside, roi=(20, 90, 320, 290))
+    assert prediction.baseline_dice == pytest.approx(2 / (1 + 16 / np.pi), abs=0.005)
+
+
+def test_hd95_is_monais_and_follows_the_spacing():
+    mask, prediction = np.pad(np.ones((30, 40), bool), 20), Prediction()
+    moved = np.roll(mask, 6, axis=0)
+    score_outline(prediction, moved, mask, spacing=(0.5, 3))
+    expected = HausdorffDistanceMetric(True, percentile=95)(*torch.tensor(np.stack([moved, mask]))[:, None, None])
+    assert (prediction.hd95["px"][0], prediction.hd95["mm"][0]) == (6, 3) == (expected, expected / 2)
+
+
+def test_the_figures_of_two_classes_equal_scikit_learns():
+    rng = np.random.default_rng(0)
+    sick = rng.random(80) < 0.4
+    p = (0.3 * sick + 0.7 * rng.random(80)).round(2)
+    rows = [(str(i), str(int(sick[i])), [1 - p[i], p[i]], None, None) for i in range(80)]
+    called = p >= 0.5
+    assert values(scored(Task(classes=("0", "1"), positive="1"), rows)["per_image"]) == pytest.approx(
+        {
+            "accuracy": reference.accuracy_score(sick, called),
+            "balanced_accuracy": reference.balanced_accuracy_score(sick, called),
+            "auc": reference.roc_auc_score(sick, p),
+            "sensitivity": reference.recall_score(sick, called),
+            "specificity": reference.recall_score(~sick, ~called),
+            "ppv": reference.precision_score(sick, called),
+            "npv": reference.precision_score(~sick, ~called),
+            "f1": reference.f1_score(sick, called),
+            "brier": reference.brier_score_loss(sick, p),
+        }
+    )
+
+
+def test_the_figures_of_grades_equal_scikit_learns():
+    rng = np.random.default_rng(0)
+    grades = np.arange(60) % 4
+    p = rng.dirichlet(np.ones(4), 60) * 0.7 + 0.3 * np.eye(4)[grades]
+    rows = [(str(i), str(grades[i]), list(p[i]), None, None) for i in range(60)]
+    figures = values(scored(Task(classes=tuple("0123")), rows)["per_image"])
+    assert figures["macro_auc"] == pytest.approx(reference.roc_auc_score(grades, p, multi_class="ovr"))
+    assert figures["brier"] == pytest.approx(reference.brier_score_loss(grades, p, scale_by_half=True))

@@ -1,5 +1,4 @@
 import itertools
-import json
 
 import pytest
 import torch
@@ -8,7 +7,7 @@ from sonocad.errors import Refusal
 from sonocad.heads.belief import BeliefNetwork, unroll
 from sonocad.heads.rbm import RBM
 
-SMALL = {"structures": [(16, 8, 8)], "pretrain_epochs": 10}
+SMALL = {"structure": (16, 8, 8), "pretrain_epochs": 10}
 
 
 def seeded(seed=0):
@@ -61,7 +60,7 @@ def clusters(count=90, classes=3, seed=0):
 
 def fitted(rows, labels, classes=3, seed=0, **options):
     network = BeliefNetwork(classes)
-    return network, network.fit(rows, labels, **{"groups": range(len(rows)), "seed": seed} | SMALL | options)
+    return network, network.fit(rows, labels, **{"seed": seed} | SMALL | options)
 
 
 @pytest.mark.parametrize("gaussian", [False, True])
@@ -118,21 +117,6 @@ def test_fine_tuning_stops_at_the_goal_or_the_last_epoch(optimiser):
     assert short["epochs"] == facts["epochs"] // 3 and short["error"] > 0.08
 
 
-def test_cross_validation_rejects_a_bottleneck():
-    _, facts = fitted(*clusters(classes=4), 4, structures=[(1, 1, 1), (16, 8, 8)], folds=3)
-    assert json.loads(json.dumps(facts))["structure"] == [16, 8, 8]
-    assert facts["scores"][0]["brier"] > 2 * facts["scores"][1]["brier"]
-
-
-def test_copies_of_a_row_stay_in_one_inner_fold():
-    rows, labels = torch.randn(30, 40, generator=seeded()).repeat(3, 1), (torch.arange(30) % 2).repeat(3)
-    grouped, leaky = (
-        fitted(rows, labels, 2, groups=groups, structures=[(8, 8, 8)] * 2, folds=3, epochs=50)[1]["scores"][0]["brier"]
-        for groups in (list(range(30)) * 3, range(90))
-    )
-    assert grouped > 0.4 > leaky
-
-
 def test_a_seed_decides_everything_and_the_global_generator_is_untouched():
     rows, labels = clusters()
     before = torch.get_rng_state()
@@ -155,14 +139,14 @@ def test_the_buffers_are_the_whole_model():
 def test_tiny_cohorts_with_an_absent_class_and_a_constant_feature(labels, optimiser):
     labels = torch.tensor(labels)
     rows = torch.stack([labels.float(), torch.full((len(labels),), 0.1)], 1)
-    network, _ = fitted(rows, labels, structures=[(4, 4, 4), (8, 4, 4)], optimiser=optimiser)
+    network, _ = fitted(rows, labels, structure=(4, 4, 4), optimiser=optimiser)
     assert torch.equal(network(rows).argmax(1), labels)
     assert network(rows).softmax(1)[:, 1].max() < 1e-6
     assert torch.equal(network(rows + torch.tensor([0, 1e9])), network(rows))
 
 
 @pytest.mark.parametrize(
-    "options", [{"structures": [16, 8, 8]}, {"structures": []}, {"optimiser": "sgd"}, {"epochs": 0}]
+    "options", [{"structure": [16, 8]}, {"structure": [0, 8, 8]}, {"optimiser": "sgd"}, {"epochs": 0}]
 )
 def test_bad_settings_are_named(options):
     with pytest.raises(Refusal, match=next(iter(options))):

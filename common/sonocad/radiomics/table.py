@@ -5,7 +5,6 @@ import io
 import logging
 import math
 import platform
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from importlib.metadata import version
@@ -14,6 +13,7 @@ from pathlib import Path
 from sonocad import __version__
 from sonocad.cohort import Case, DataOptions, read_cohort
 from sonocad.cohort.reader import TABLE_NAME
+from sonocad.csv_file import as_text, encoding_for
 from sonocad.errors import Refusal
 from sonocad.files import atomic, write_json
 from sonocad.progress import progress
@@ -66,7 +66,8 @@ def write_features(
         layout = _Layout(cases, plans, settings)
         _warn(plans, settings)
         lines = starmap(_line, ((case, plan, settings, layout) for case, plan in zip(cases, plans, strict=True)))
-        with partial.open("w", newline="", encoding=_encoding(cases)) as stream, progress() as report:
+        texts = (text for case in cases for text in (case.name, case.image, *case.masks, case.fault))
+        with partial.open("w", newline="", encoding=encoding_for(texts)) as stream, progress() as report:
             stream.write(_csv_line(layout.columns))
             for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
                 stream.write(line)
@@ -105,7 +106,7 @@ class _Layout:
 def _line(case: Case, plan: Plan, settings: Settings, layout: _Layout) -> tuple[str, str | None]:
     """A row as text, and its error. Workers format it, since that takes a tenth of the time."""
     outcome = measure_row(case, plan, settings)
-    cells = {"image": _text(case.name), "frame": plan.frame, "region": _region(case), "error": _text(outcome.error)}
+    cells = {"image": as_text(case.name), "frame": plan.frame, "region": _region(case), "error": as_text(outcome.error)}
     return _csv_line([cells.get(name, outcome.features.get(name)) for name in layout.columns]), outcome.error
 
 
@@ -117,17 +118,6 @@ def _csv_line(cells: Sequence[object]) -> str:
     line = io.StringIO()
     csv.writer(line).writerow(cells)
     return line.getvalue()
-
-
-def _text(text: str | None) -> str | None:
-    """A spreadsheet would run some text as a formula."""
-    return f"'{text}" if text and re.match(r"[=+\-@\t\r]", text) else text
-
-
-def _encoding(cases: Sequence[Case]) -> str:
-    """Without a byte-order mark Excel garbles accents, and with one some scripts miss the first column."""
-    texts = (str(text) for case in cases for text in (case.name, case.image, *case.masks, case.fault))
-    return "utf-8" if all(text.isascii() for text in texts) else "utf-8-sig"
 
 
 def _output_problems(
