@@ -1,5 +1,6 @@
 """What every folder in bundles/ must do. Each runs with its own quick.json and its own simulated cohort."""
 
+import json
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,7 +77,7 @@ def trained(request, tmp_path_factory):
 @pytest.mark.parametrize("bundle", each(SHIPPED))
 def test_has_the_files_and_ids_that_the_zoo_expects(bundle):
     configs = ["train.json", "inference.json", "evaluate.json", "metadata.json", "quick.json", "logging.conf"]
-    for name in ["LICENSE", "docs/README.md", "models", *(f"configs/{name}" for name in configs)]:
+    for name in ["LICENSE", "docs/README.md", "docs/methods.jinja", "models", *(f"configs/{name}" for name in configs)]:
         assert (bundle / name).exists(), name
     for name, kind in ("train", "train"), ("inference", "infer"):
         workflow = ConfigWorkflow(str(bundle / "configs" / f"{name}.json"), workflow_type=kind, logging_file=False)
@@ -85,6 +86,18 @@ def test_has_the_files_and_ids_that_the_zoo_expects(bundle):
             for name, entry in workflow.properties.items()
             if entry["required"] and entry["id"] not in workflow.parser
         ]
+
+
+@pytest.mark.parametrize("bundle", each(SHIPPED))
+def test_every_overlay_applies_and_no_key_hides_another(bundle):
+    def once(pairs):
+        assert len(dict(pairs)) == len(pairs), pairs
+        return dict(pairs)
+
+    for file in (bundle / "configs").glob("*.json"):
+        json.loads(file.read_bytes(), object_pairs_hook=once)
+        if file.stem not in ("train", "inference", "evaluate", "metadata"):
+            assert not Config.load(bundle, "train", overlays=[file.stem]).problems
 
 
 @pytest.mark.parametrize("bundle", each(SHIPPED))

@@ -36,14 +36,16 @@ def score_outline(
     ellipse = (np.add.outer(y**2, x**2) <= 1) & reference.any((-2, -1), keepdims=True)
     prediction.dice, prediction.baseline_dice = metrics.dice(mask, reference), metrics.dice(ellipse, reference)
     if mask.any() and ellipse.any():
-        units = {"px": None} | ({"mm": spacing[-mask.ndim :]} if spacing and len(spacing) >= mask.ndim else {})
+        units = {"px": None} | (
+            {"mm": list(map(float, spacing[-mask.ndim :]))} if spacing and len(spacing) >= mask.ndim else {}
+        )
         prediction.hd95 = {unit: _hd95([mask, ellipse], reference, steps) for unit, steps in units.items()}
 
 
 def _hd95(masks: Sequence[np.ndarray], reference: np.ndarray, spacing: Sequence[float] | None) -> list[float]:
     found, wanted = (torch.from_numpy(np.stack(some))[:, None] for some in (masks, [reference] * len(masks)))
     with warnings.catch_warnings(action="ignore", category=FutureWarning):  # MONAI warns of its own arguments
-        distances = compute_hausdorff_distance(found, wanted, True, percentile=95, spacing=spacing and list(spacing))
+        distances = compute_hausdorff_distance(found, wanted, True, percentile=95, spacing=spacing)
     return distances[:, 0].tolist()
 
 

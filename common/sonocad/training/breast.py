@@ -36,7 +36,7 @@ class CrossFit:
         classifies = "probabilities" in self.network.outputs
         parts = sorted(set(self.parts)) if classifies else []
         training = {"job": "train#trainer", "part": None}
-        hooks = {"before": "restart", "after": "hold_out"}
+        hooks = {"before": "restart", "after": "measure_part"}
         return [
             *(
                 training | hooks | {"name": f"cross-fit {part + 1}", "part": part, "cost": 1 - 1 / max(2, len(parts))}
@@ -52,7 +52,7 @@ class CrossFit:
         outside = [row for row in outlined if self.parts[row] != part]
         return outside if any(self.items[row]["has_target"] for row in outside) else outlined
 
-    def hold_out(self, *, part: int) -> None:
+    def measure_part(self, *, part: int) -> None:
         network = self.network.eval()
 
         def measure(scene: torch.Tensor) -> tuple[bool, torch.Tensor]:

@@ -1,0 +1,79 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from sonocad.cohort import Case, Task
+from sonocad.evaluation.curves import net_benefit
+from sonocad.evaluation.paired import compare_models, holm
+from sonocad.inference import Prediction
+
+TASK = Task(classes=("0", "1"), positive="1")
+
+
+def compared(sick, first, second, copies=1):
+    cases = [
+        Case(name="", image=Path(), where="", label=str(int(label)), group=group)
+        for group, label in enumerate(sick)
+        for _ in range(copies)
+    ]
+    predictions = {
+        name: [Prediction(probabilities=[1 - p, p], threshold=0.5) for p in np.repeat(scores, copies)]
+        for name, scores in (("first", first), ("second", second))
+    }
+    return {one["figure"]: one for one in compare_models(cases, predictions, TASK)[1]}
+
+
+def two_models():
+    rng = np.random.default_rng(3)
+    sick, shared = np.arange(90) % 3 == 0, rng.normal(size=90)
+    return sick, *(stats.norm.cdf(gap * (sick - 0.5) + shared + rng.normal(0, 0.5, 90)) for gap in (1.9, 1.4))
+
+
+def test_the_p_value_of_accuracy_is_mcnemars_exact_one():
+    sick, first, second = two_models()
+    right = [(scores >= 0.5) == sick for scores in (first, second)]
+    wins, losses = (right[0] & ~right[1]).sum(), (right[1] & ~right[0]).sum()
+    found = compared(sick, first, second)["accuracy"]
+    assert found["value"] == pytest.approx((wins - losses) / 90)
+    assert found["p"] == pytest.approx(stats.binomtest(wins, wins + losses).pvalue, abs=0.03)
+
+
+def test_the_difference_in_auc_agrees_with_scipys_paired_bootstrap_and_permutation_test():
+    sick, first, second = two_models()
+
+    def gap(one, other, truth=sick):
+        truth = truth > 0
+        return (stats.rankdata(one)[truth].sum() - stats.rankdata(other)[truth].sum()) / (truth.sum() * (~truth).sum())
+
+    found = compared(sick, first, second)["auc"]
+    assert found["value"] == pytest.approx(roc_auc_score(sick, first) - roc_auc_score(sick, second))
+    options = {"n_resamples": 2000, "vectorized": False, "random_state": 0}
+    interval = stats.bootstrap((first, second, sick), gap, paired=True, method="percentile", **options)
+    assert (found["low"], found["high"]) == pytest.approx(tuple(interval.confidence_interval), abs=0.008)
+    permuted = stats.permutation_test((first, second), gap, permutation_type="samples", **options)
+    assert found["p"] == pytest.approx(permuted.pvalue, abs=0.02)
+
+
+def test_more_scans_of_the_same_patients_add_no_evidence():
+    once, thrice = (compared(*two_models(), copies=copies)["auc"] for copies in (1, 3))
+    assert [thrice[key] for key in ("low", "high", "p")] == pytest.approx([once[key] for key in ("low", "high", "p")])
+
+
+def test_a_model_does_not_differ_from_itself():
+    sick, first, _ = two_models()
+    found = compared(sick, first, first)["auc"]
+    assert [found[key] for key in ("value", "low", "high", "p", "p_holm")] == [0, 0, 0, 1, 1]
+
+
+def test_holms_steps():
+    assert holm([0.04, 0.005, 0.03, 0.01, 0.6]) == pytest.approx([0.09, 0.025, 0.09, 0.04, 0.6])
+
+
+def test_net_benefit_in_closed_form():
+    sick = np.arange(100) < 30
+    thresholds, perfect = net_benefit(sick, sick.astype(float))
+    assert perfect == pytest.approx(0.3)
+    assert net_benefit(sick, np.ones(100))[1] == pytest.approx(0.3 - 0.7 * thresholds / (1 - thresholds))
