@@ -7,6 +7,7 @@ It shares WORK_DIR with benchmark_generalist.py, and trains only what is not the
 
 import argparse
 import shutil
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from sonocad.bundle.locate import READY
 from sonocad.files import read_json, write_json
 from sonocad.workflows.trained_on import TrainedOn
 
-_FILES = ("LICENSE", "run.json", "models/model.pt")
+_FILES = ("LICENSE", "run.json", "docs/methods.jinja", "models/model.pt")
 _CONFIGS = ("train.json", "inference.json", "evaluate.json", "metadata.json", "logging.conf")
 _NAMES = {
     "lesion_dice": "Lesion Dice",
@@ -123,8 +124,7 @@ def ship(name: str, run: Path, card: str, **metadata: Any) -> None:
         shutil.copyfile(run / file, folder / file)
     write_json(folder / "configs/metadata.json", read_json(run / "configs/metadata.json") | {"name": name} | metadata)
     # The public sets' group names are no patients, and would only collide with users' identifiers.
-    TrainedOn(digests=(TrainedOn.read(run) or TrainedOn()).digests).write(folder)
-    (folder / "docs").mkdir()
+    replace(TrainedOn.read(run) or TrainedOn(), patients=frozenset()).write(folder)
     (folder / "docs" / "README.md").write_text(card + _SHARED, encoding="utf-8")
 
 

@@ -5,7 +5,7 @@ from monai.data import Dataset
 
 from sonocad.bundle import Config, open_model
 from sonocad.cohort import simulate_cohort
-from sonocad.networks.detector import Detector
+from sonocad.networks.detector import Detector, fuse_boxes
 from sonocad.training.detection import PrepareBoxes
 from sonocad.training.runner import Workspace
 from sonocad.training.twelvefold import Twelvefold
@@ -14,7 +14,7 @@ from tests.support import ROOT, movable_rows, read_json, read_rows, sonocad, wri
 pytestmark = pytest.mark.xdist_group("synovitis runs")
 
 QUICK = Config.load(ROOT / "bundles" / "synovitis", "train", overlays=["quick"])
-BRIEF = ["--overlay=quick", "--folds=0", "--set=epochs=1", "--set=detector_epochs=1"]
+BRIEF = ["--overlay=quick", "--folds=0", "--set=epochs=1", "--set=detector_epochs=6"]
 
 
 @pytest.fixture(scope="module")
@@ -98,3 +98,10 @@ def test_grades_alone_train_the_grader_alone_on_one_joint_and_one_task(rows, tmp
         "train", "synovitis", tmp_path / "cases.csv", "-o", tmp_path / "no", "--where=joint=DIP", status=2
     )
     assert "Its values are: MCP, pip" in message
+
+
+def test_views_that_agree_are_averaged_and_outrank_a_lone_box():
+    first = torch.tensor([[10.0, 10, 50, 30], [70, 70, 90, 90]]), torch.tensor([0.6, 0.7])
+    boxes, scores = fuse_boxes([first, (torch.tensor([[14.0, 10, 50, 34]]), torch.tensor([0.2]))])
+    torch.testing.assert_close(boxes, torch.tensor([[11.0, 10, 50, 31], [70, 70, 90, 90]]))
+    torch.testing.assert_close(scores, torch.tensor([0.4, 0.35]))

@@ -51,7 +51,7 @@ def test_the_difference_in_auc_agrees_with_scipys_paired_bootstrap_and_permutati
     found = compared(sick, first, second)["auc"]
     assert found["value"] == pytest.approx(roc_auc_score(sick, first) - roc_auc_score(sick, second))
     options = {"n_resamples": 2000, "vectorized": False, "random_state": 0}
-    interval = stats.bootstrap((first, second, sick), gap, paired=True, method="percentile", **options)
+    interval = stats.bootstrap((first, second, sick), gap, paired=True, method="BCa", **options)
     assert (found["low"], found["high"]) == pytest.approx(tuple(interval.confidence_interval), abs=0.008)
     permuted = stats.permutation_test((first, second), gap, permutation_type="samples", **options)
     assert found["p"] == pytest.approx(permuted.pvalue, abs=0.02)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy import special
 
 from sonocad.evaluation import metrics
 
@@ -16,6 +16,7 @@ class Figure(dict[str, Any]):
 
     samples: np.ndarray
     """The metric under each row of weights."""
+    bootstrap: "Bootstrap"
 
 
 class Bootstrap:
@@ -23,21 +24,39 @@ class Bootstrap:
 
     def __init__(self, groups: Sequence[int], *, seed: int = 0) -> None:
         names, self.groups = np.unique(groups, return_inverse=True)
-        draws = np.random.default_rng(seed).multinomial(len(names), np.full(len(names), 1 / len(names)), RESAMPLES)
-        self.weights = np.vstack([np.ones(len(names)), draws])[:, self.groups]
+        count = len(names)
+        self.draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), RESAMPLES).astype(float)
+        self.weights = np.vstack([np.ones(count), self.draws])[:, self.groups]
 
     def figure(self, values: np.ndarray, *, baseline: float, n: int) -> Figure:
-        """The interval of a metric's `values`, one for each row of `weights`.
-
-        Plain percentiles are too narrow for few groups. Hesterberg's expanded ones reach as far as Student's t would.
-        """
-        count = self.groups.max() + 1
-        tail = stats.norm.cdf(np.sqrt(count / (count - 1)) * stats.t.ppf(0.025, count - 1)) if count > 1 else 0
-        resampled = values[1:][np.isfinite(values[1:])]
-        low, high = np.quantile(resampled, [tail, 1 - tail]) if len(resampled) else (np.nan, np.nan)
+        """The interval of a metric's `values`, one for each row of `weights`."""
+        low, high = self.interval(values)
         figure = Figure(value=_plain(values[0]), low=_plain(low), high=_plain(high), baseline=_plain(baseline), n=n)
-        figure.samples = values
+        figure.samples, figure.bootstrap = values, self
         return figure
+
+    def interval(self, values: np.ndarray) -> tuple[float, float]:
+        """Efron's BCa, reaching as far as Student's t would.
+
+        Plain percentiles held the truth only 88% of the time for 40 patients, since a figure such as sensitivity rests
+        on the few who were missed. Each group's influence is read off the resamples. Its skew gives the acceleration,
+        and its kurtosis the degrees of freedom (after Satterthwaite), which are few when a few groups decide.
+        """
+        value, known = values[0], np.isfinite(values[1:])
+        if not (np.isfinite(value) and known.any()):
+            return np.nan, np.nan
+        resampled = values[1:][known]
+        influence = np.where(known, values[1:] - resampled.mean(), 0) @ self.draws
+        if np.ptp(resampled) < 1e-12 or not influence.any():
+            return value, value
+        influence /= np.linalg.norm(influence)
+        count = len(influence)
+        freedom = min(count - 1, 2 / max((influence**4).sum() - 1 / count, 1e-12))
+        reach = min(np.sqrt(1 + 1 / freedom) * special.stdtrit(freedom, 0.975), 4)
+        bias = special.ndtri(0.5 + np.sign((value - resampled).round(12)).mean() / 2).clip(-1, 1)
+        ends = bias + np.array([-reach, reach])
+        low, high = np.quantile(resampled, special.ndtr(bias + ends / (1 - ends * (influence**3).sum() / 6)))
+        return min(low, value), max(high, value)
 
     def bounded(self, figure: Figure, among: np.ndarray) -> Figure:
         """Every resample of a faultless cohort is faultless. The exact binomial bound says what `among` prove."""

@@ -27,6 +27,10 @@ class Swaps(Bootstrap):
         first = swapped[:, self.groups] == sides
         self.weights = np.vstack([np.ones(len(sides)), first, ~first])
 
+    def interval(self, values: np.ndarray) -> tuple[float, float]:
+        """Permutations say nothing of one."""
+        return np.nan, np.nan
+
 
 def compare_models(
     cases: Sequence[Case], predictions: Mapping[str, Sequence[Prediction]], task: Task
@@ -36,7 +40,7 @@ def compare_models(
         name: named_figures(image_figures(list(zip(cases, own, strict=True)), task))
         for name, own in predictions.items()
     }
-    bootstrap, differences = Bootstrap([case.group for case in cases]), []
+    differences = []
     for first, second in combinations(predictions, 2):
         both = [
             (replace(case, group=2 * case.group + side), prediction)
@@ -47,7 +51,7 @@ def compare_models(
         for name, figure in figures[first].items():
             if name in figures[second] and np.isfinite((gaps := figure.samples - figures[second][name].samples)[0]):
                 # Both bootstraps drew the same patients, so their differences are paired.
-                paired = bootstrap.figure(gaps, baseline=0, n=figure["n"])
+                paired = figure.bootstrap.figure(gaps, baseline=0, n=figure["n"])
                 interval = {key: paired[key] for key in ("value", "low", "high", "n")}
                 p = permutation_p(np.subtract(*swapped[name].samples[1:].reshape(2, -1)))
                 differences.append({"figure": name, "first": first, "second": second, **interval, "p": p})

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
+from monai.data.box_utils import box_iou
 from monai.networks.blocks import Convolution
 from torch import nn
 
@@ -18,6 +19,7 @@ MOST_DETECTIONS = 10
 _WIDTH = 64
 _STRIDE = 16
 _LEAST_SCORE = 0.01
+_SAME_OBJECT = 0.4
 
 
 class Features(nn.Module):
@@ -60,7 +62,7 @@ class Detector(nn.Module):
         self.two_stage = kind == "faster_rcnn"
         self.register_buffer("anchors", torch.full((ANCHORS, 2), min(image_size) / 4))
         features = Features(backbone)
-        self.detector = _faster_rcnn(features, image_size) if self.two_stage else _retinanet(features)
+        self.detector = _faster_rcnn(features) if self.two_stage else _retinanet(features)
 
     @property
     def features(self) -> Features:
@@ -102,13 +104,25 @@ class Detector(nn.Module):
         return boxes if self.two_stage else boxes[:, [1, 0, 3, 2]]
 
 
-def _faster_rcnn(features: Features, image_size: Sequence[int]) -> Any:
+def fuse_boxes(views: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
+    """Join the boxes that views of one image agree on. The score is the mean over all views, so a lone box sinks."""
+    boxes, scores = map(torch.cat, zip(*views, strict=True))
+    left, fused = scores.clone(), []
+    while left.any():
+        weights = left * (torch.as_tensor(box_iou(boxes[left.argmax()][None], boxes))[0] > _SAME_OBJECT)
+        weights[left.argmax()] = left.max()
+        fused.append(torch.cat([weights @ boxes / weights.sum(), (weights.sum() / len(views)).clamp(max=1)[None]]))
+        left -= weights
+    best = torch.stack(sorted(fused, key=lambda one: -float(one[4]))[:MOST_DETECTIONS]) if fused else torch.zeros(0, 5)
+    return best[:, :4], best[:, 4]
+
+
+def _faster_rcnn(features: Features) -> Any:
     from torchvision.models.detection import anchor_utils, faster_rcnn
 
     # A scan holds one object or so, which needs far fewer proposals than a street scene.
-    return faster_rcnn.FasterRCNN(
+    detector = faster_rcnn.FasterRCNN(
         features,
-        fixed_size=tuple(image_size[::-1]),
         size_divisible=_STRIDE,
         image_mean=[0],
         image_std=[1],
@@ -128,6 +142,13 @@ def _faster_rcnn(features: Features, image_size: Sequence[int]) -> Any:
         box_nms_thresh=0.3,
         box_detections_per_img=MOST_DETECTIONS,
     )
+    # Images arrive at their size. torchvision's own switch for that works only in training.
+    detector.transform.resize = _unchanged
+    return detector
+
+
+def _unchanged(image: torch.Tensor, target: Any) -> tuple[torch.Tensor, Any]:
+    return image, target
 
 
 def _retinanet(features: Features) -> Any:

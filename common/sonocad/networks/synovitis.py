@@ -1,13 +1,14 @@
 """The synovitis study's model: a detector finds the synovium, and a grader judges a window around it."""
 
 from collections.abc import Collection, Sequence
+from itertools import product
 from typing import Any
 
 import torch
 
 from sonocad.cohort import Box
 from sonocad.errors import Refusal
-from sonocad.networks.detector import Detector
+from sonocad.networks.detector import Detector, fuse_boxes
 from sonocad.networks.grad_cam import explain_call
 from sonocad.networks.grader import Grader
 from sonocad.networks.model import Model, Output, Sizes, region_output
@@ -73,13 +74,21 @@ class SynovitisModel(Model):
             self.grader.load_state_dict(Grader(**self._grader_options, pretrained=True).state_dict())
 
     @torch.no_grad()
-    def detect(self, scene: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """Boxes in the scene's pixels, and their scores, best first."""
+    def detect(
+        self, scene: torch.Tensor, *, mirror: bool = False, scales: Sequence[float] = (1,)
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Boxes in the scene's pixels and their scores, best first, fused over the mirror image and the `scales`."""
         if self.detector is None:
             return torch.zeros(0, 4), torch.zeros(0)
-        boxes, scores = self.detector(standardise(resize(scene[:1], self.image_size)).to(self.task_json.device))
-        scale = torch.tensor(scene.shape[-2:]) / torch.tensor(self.image_size)
-        return boxes.cpu() * scale.flip(0).repeat(2), scores.cpu()
+        views = []
+        for scale, flipped in product(scales, (False, True)[: 1 + mirror]):
+            rows, columns = (round(side * scale) for side in self.image_size)
+            image = standardise(resize(scene[:1], (rows, columns))).to(self.task_json.device)
+            boxes, scores = (found.cpu() for found in self.detector(image.flip(-1) if flipped else image))
+            if flipped:
+                boxes[:, ::2] = columns - boxes[:, [2, 0]]
+            views.append((boxes * torch.tensor([scene.shape[-1] / columns, scene.shape[-2] / rows] * 2), scores))
+        return fuse_boxes(views)
 
     def window(self, scene: torch.Tensor, box: Sequence[float] | None) -> Box:
         """What the grader sees of a scene: the surroundings of `box`, or without one the whole scan area."""
@@ -90,8 +99,10 @@ class SynovitisModel(Model):
             box, (rows, columns), margin=self.window_margin, least=(_LEAST_WINDOW * columns, _LEAST_WINDOW * rows)
         )
 
-    def predict(self, scene: torch.Tensor, *, least_score: float, mirror: bool) -> dict[str, torch.Tensor]:
-        boxes, scores = self.detect(scene)
+    def predict(
+        self, scene: torch.Tensor, *, least_score: float, mirror: bool, scales: Sequence[float]
+    ) -> dict[str, torch.Tensor]:
+        boxes, scores = self.detect(scene, mirror=mirror, scales=scales)
         found = bool(len(scores) and scores[0] >= least_score)
         outputs = {"boxes": boxes[None], "box_scores": scores[None], "found": torch.tensor([found])}
         if self.grader is None:

@@ -55,7 +55,7 @@ def p_value(p: float) -> str:
 
 def summary(metrics: Mapping[str, Any]) -> list[str]:
     lines = [
-        f"{NAMES[name]} {number(figure['value'])} (95% interval {interval(figure)}; "
+        f"{NAMES[name]}: {number(figure['value'])} (95% interval {interval(figure)}; "
         f"baseline {number(figure['baseline'])}; {figure['n']} images)"
         for name, figure in named_figures(metrics).items()
     ]

@@ -42,17 +42,11 @@ class CropToRegiond(MapTransform):
     """Crop to `roi` with a `margin`, a share of its size, on each side. Without a `roi`, nothing is cropped.
 
     It must crop first. It notes under `region` which of the two it did.
-
-    Args:
-        square: widen the shorter side to match, so that resizing keeps the target's shape.
     """
 
-    def __init__(
-        self, keys: KeysCollection, *, margin: float = 0, square: bool = False, allow_missing_keys: bool = False
-    ) -> None:
+    def __init__(self, keys: KeysCollection, *, margin: float = 0, allow_missing_keys: bool = False) -> None:
         super().__init__(keys, allow_missing_keys)
         self.margin = margin
-        self.square = square
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         if not (roi := data.get("roi")):
@@ -60,12 +54,13 @@ class CropToRegiond(MapTransform):
         rows, columns = data[self.keys[0]].shape[-2:]
         if roi[2] > columns or roi[3] > rows:
             raise ImageError(f"The region of {data.get('path')} reaches outside it. Write x0 y0 x1 y1 in its pixels.")
-        side = (1 + 2 * self.margin) * max(roi[2] - roi[0], roi[3] - roi[1]) * self.square
-        box = widen(roi, (rows, columns), margin=(self.margin,) * 2, least=(side, side))
+        box = widen(roi, (rows, columns), margin=(self.margin,) * 2)
         return crop(self, data, box) | {"region": REGIONS.index("roi")}
 
 
-def widen(box: Sequence[float], shape: Sequence[int], *, margin: Sequence[float], least: Sequence[float]) -> Box:
+def widen(
+    box: Sequence[float], shape: Sequence[int], *, margin: Sequence[float], least: Sequence[float] = (0, 0)
+) -> Box:
     """A box with a margin (shares of its width and height) and a least width and height, cut to the image's `shape`."""
     start, end = np.reshape(box, (2, 2))
     reach = np.maximum((end - start) * np.add(0.5, margin), np.divide(least, 2))
