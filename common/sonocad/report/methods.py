@@ -104,6 +104,6 @@ def _operating_point(metrics: Mapping[str, Any]) -> str:
 
 def _intervals(metrics: Mapping[str, Any]) -> str:
     return (
-        f"95% intervals are bias-corrected and accelerated, with a small-sample widening, from {RESAMPLES:,} bootstrap resamples of whole "
-        f"{metrics['grouped_by']}s, with duplicates kept together."
+        f"95% intervals are bias-corrected and accelerated, with a small-sample widening, from {RESAMPLES:,} "
+        f"bootstrap resamples of whole {metrics['grouped_by']}s, with duplicates kept together."
     )
