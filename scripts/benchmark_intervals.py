@@ -42,7 +42,7 @@ def cohort(patients: int, rng: np.random.Generator) -> Scored:
     scores, overlaps = special.expit(GAP * (noise[0] + GAP * (sick - 0.5))), stats.norm.cdf(1 + noise[1])
     return [
         (
-            Case(name="", image=Path(), where="", label=str(int(label)), group=group, dotted=True),
+            Case(name="", image=Path(), where="", label=str(int(label)), group=int(group), dotted=True),
             Prediction(probabilities=[1 - score, score], threshold=0.5, mask_area=1, dice=dice, baseline_dice=0),
         )
         for group, label, score, dice in zip(groups, sick, scores, overlaps, strict=True)

@@ -25,7 +25,7 @@ from tests.support import (
 pytestmark = pytest.mark.xdist_group("gss radiomics")
 
 SEARCH = {"bin_widths": [5, 25], "normalizations": [False], "selectors": ["all", "mrmr10"], "inner_fold_count": 3}
-SEARCH |= {"epochs": 24, "scalers": ["standard", "pca"], "classifiers": ["logistic", "svm"]}
+SEARCH |= {"epochs": 24, "resolutions": [64, 128], "scalers": ["standard", "pca"], "classifiers": ["logistic", "svm"]}
 
 
 @pytest.fixture(scope="module")

@@ -110,7 +110,7 @@ class Case:
 
     def inputs(self, *, region: Region = "none") -> dict[str, Any]:
         """What a model may see of a case that it is to predict: no label, and a mask only as `region` says."""
-        inputs = {"image": str(self.image), "frame": self.frame, "spacing_mm": self.spacing_mm}
+        inputs: dict[str, Any] = {"image": str(self.image), "frame": self.frame, "spacing_mm": self.spacing_mm}
         if region == "none":
             return inputs
         if region == "outline":

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, Self, get_args
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -65,7 +66,14 @@ class Classifier(Fitted):
         return probabilities.clamp(min=_LEAST_PROBABILITY).log().float()
 
     def fit(
-        self, rows: torch.Tensor, labels: torch.Tensor, kind: Kind, *, groups: Sequence[int], seed: int, **forest: Any
+        self,
+        rows: torch.Tensor,
+        labels: torch.Tensor,
+        kind: Kind,
+        *,
+        groups: Sequence[int] | np.ndarray,
+        seed: int,
+        **forest: Any,
     ) -> Self:
         self.store(kind=get_args(Kind).index(kind))
         if kind == "forest":

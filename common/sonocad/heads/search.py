@@ -15,7 +15,7 @@ Fold = tuple[np.ndarray, np.ndarray]
 """The rows to learn from, and those held out."""
 
 
-def inner_folds(labels: Any, groups: Sequence[int], *, count: int, seed: int) -> list[Fold]:
+def inner_folds(labels: Any, groups: Sequence[int] | np.ndarray, *, count: int, seed: int) -> list[Fold]:
     """Stratified folds of whole groups. Rows too few to divide give one fold, which has them on both sides."""
     parts = np.array(deal([str(int(label)) for label in labels], list(groups), count=count, seed=seed))
     if len(set(parts)) == 1:

@@ -30,7 +30,9 @@ class SupportVectors(Fitted):
         each = ((-self.gamma * distances.square()).exp() @ self.weights + self.bias).sigmoid()
         return each / each.sum(-1, keepdim=True)
 
-    def fit(self, rows: torch.Tensor, labels: torch.Tensor, *, groups: Sequence[int], seed: int = 0) -> None:
+    def fit(
+        self, rows: torch.Tensor, labels: torch.Tensor, *, groups: Sequence[int] | np.ndarray, seed: int = 0
+    ) -> None:
         """Each sigmoid is fitted to decisions on held-out groups, and then folded into the weights."""
         from sklearn.calibration import CalibratedClassifierCV
         from sklearn.svm import SVC

@@ -85,7 +85,7 @@ def build_blocks(name: str, *, pretrained: bool) -> nn.Sequential:
         return cut(network.requires_grad_(), backbone.starts, network.pretrained_cfg)
     blocks = cut(backbone.monai(), backbone.starts, _IMAGENET)
     if name == "densenet121":
-        blocks[-1].append(nn.ReLU())  # MONAI counts it to the classifier
+        blocks[-1].add_module("relu", nn.ReLU())  # MONAI counts it to the classifier
     if pretrained:
         tensors = load_pretrained(backbone.weights).state_dict().values()
         blocks.load_state_dict(dict(zip(blocks.state_dict(), tensors, strict=True)))

@@ -1,6 +1,8 @@
 """The Sjögren study's radiomics arm: texture features of the gland, and a classifier chosen for them."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -20,6 +22,7 @@ from sonocad.transforms.scene import IN_OUTLINE, resize, standardise
 _NORMALISED_SPREAD = 50
 
 
+@cache
 def paper_settings(*, bin_width: float, normalize: bool) -> Settings:
     """The 86 features of the paper's table 4."""
     return Settings(
@@ -31,19 +34,39 @@ def paper_settings(*, bin_width: float, normalize: bool) -> Settings:
     )
 
 
-class Extraction(Fitted):
-    """The settings of the features, which are chosen along with the classifier."""
+def measure(
+    grey: torch.Tensor, name: str, region: np.ndarray, *, resolution: int, core: bool, bin_width: float, normalize: bool
+) -> torch.Tensor:
+    """The features of a region with that `name`.
 
-    bin_width: torch.Tensor
-    normalize: torch.Tensor
+    Args:
+        resolution: the scan is shrunk to this many pixels. Texture matrices compare neighbouring pixels, so at a
+            scanner's own resolution they see speckle, and not the patches that mark the disease.
+        core: of a scan area, take only the middle of the near field, where a sonographer puts the gland.
+    """
+    rows, columns = region.shape
+    if core and name == "scan area":
+        middle = np.zeros_like(region)
+        middle[rows // 10 : rows // 2, columns // 5 : columns - columns // 5] = True
+        region = region & middle if (region & middle).any() else region
+    size = [max(2, round(side * min(1, resolution / max(rows, columns)))) for side in (rows, columns)]
+    cover = resize(region[None], size)[0].numpy()
+    settings = paper_settings(bin_width=bin_width, normalize=normalize)
+    return texture(resize(grey.cpu()[None], size)[0], cover >= min(0.5, cover.max()), settings)
+
+
+class Extraction(Fitted):
+    """The arguments of `measure`, which are chosen along with the classifier."""
+
+    TYPES: ClassVar = {"resolution": int, "core": bool, "bin_width": float, "normalize": bool}
 
     def __init__(self) -> None:
         super().__init__()
-        self.declare("bin_width", "normalize")
+        self.declare(*self.TYPES)
 
     @property
-    def settings(self) -> Settings:
-        return paper_settings(bin_width=float(self.bin_width), normalize=bool(self.normalize))
+    def settings(self) -> dict[str, Any]:
+        return {name: kind(self.get_buffer(name)) for name, kind in self.TYPES.items()}
 
 
 class GssRadiomics(Model):
@@ -83,5 +106,5 @@ class GssRadiomics(Model):
     def predict(self, scene: torch.Tensor) -> dict[str, torch.Tensor]:
         outputs = self.outline(scene)
         name, region = self.region(scene, outputs.get("mask"))
-        logits = self.classifier(self.reduction(texture(scene[0], region, self.extraction.settings)[None]))
+        logits = self.classifier(self.reduction(measure(scene[0], name, region, **self.extraction.settings)[None]))
         return outputs | {"logits": logits, "region": region_output(name)}

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import product
 from typing import Any
 
+import numpy as np
 import torch
 from monai.data import Dataset
 
@@ -14,8 +14,8 @@ from sonocad.heads.scaler import Scaling
 from sonocad.heads.search import choose, inner_folds
 from sonocad.heads.selection import Selector
 from sonocad.networks.decision import Threshold
-from sonocad.networks.gss_radiomics import GssRadiomics, paper_settings
-from sonocad.networks.texture import texture
+from sonocad.networks.gss_radiomics import Extraction, GssRadiomics, measure, paper_settings
+from sonocad.parallel import each
 from sonocad.radiomics import feature_names
 from sonocad.training.runner import Workspace
 from sonocad.training.tabular import labelled_rows, top_importances
@@ -33,6 +33,8 @@ def fit_radiomics(
     network: GssRadiomics,
     dataset: Dataset,
     workspace: Workspace,
+    resolutions: Sequence[int],
+    cores: Sequence[bool],
     bin_widths: Sequence[float],
     normalizations: Sequence[bool],
     scalers: Sequence[Scaling],
@@ -46,45 +48,50 @@ def fit_radiomics(
 
     The network's mask serves only scans that have none of their own, and from those it has learnt nothing.
     """
+
+    def packed_region(scene: torch.Tensor) -> tuple[str, np.ndarray]:
+        name, region = network.region(scene, network.outline(scene).get("mask"))
+        return name, np.packbits(region, axis=1)
+
     network.eval()
-    variants = list(product(bin_widths, normalizations))
-    settings = [paper_settings(bin_width=width, normalize=normalize) for width, normalize in variants]
-
-    def measure(scene: torch.Tensor) -> torch.Tensor:
-        region = network.region(scene, network.outline(scene).get("mask"))[1]
-        return torch.stack([texture(scene[0], region, one) for one in settings])
-
-    measured, labels, groups = labelled_rows(dataset, measure, workspace.report)
-    features = dict(zip(variants, torch.stack(measured, 1), strict=True))
+    regions, labels, groups = labelled_rows(dataset, packed_region, workspace.report)
+    labelled = [row for row, item in enumerate(dataset.data) if item["label"] >= 0]
     folds = inner_folds(labels, groups, count=inner_fold_count, seed=seed)
-    learnt_from = [*(train for train, _ in folds), torch.arange(len(labels)).numpy()]
+    learnt_from = [*(train for train, _ in folds), np.arange(len(labels))]
 
     @cache
-    def reduction(fold: int, variant: tuple[float, bool], selector: str, scaler: Scaling) -> Reduction:
-        (kind, count), rows = _SELECTIONS[selector], learnt_from[fold]
-        return Reduction().fit(
-            features[variant][rows], labels[rows], selector=kind, count=count, scaling=scaler, seed=seed
-        )
+    def features(**extraction: Any) -> torch.Tensor:
+        def of(position: int) -> torch.Tensor:
+            grey, (name, bits) = torch.as_tensor(dataset[labelled[position]]["image"][0]), regions[position]
+            return measure(grey, name, np.unpackbits(bits, axis=1, count=grey.shape[1]) > 0, **extraction)
 
-    def fit(
-        fold: int, *, bin_width: float, normalize: bool, selector: str, scaler: Scaling, classifier: Kind
-    ) -> tuple[Reduction, Classifier]:
-        reduce, rows = reduction(fold, (bin_width, normalize), selector, scaler), learnt_from[fold]
-        reduced, head = reduce(features[bin_width, normalize][rows]), Classifier(network.sizes["classes"])
-        return reduce, head.fit(reduced, labels[rows], classifier, groups=groups[rows], seed=seed)
+        return torch.stack(list(each(of, range(len(labelled)))))
+
+    @cache
+    def reduction(fold: int, selector: str, scaler: Scaling, **extraction: Any) -> tuple[Reduction, torch.Tensor]:
+        (kind, count), train, rows = _SELECTIONS[selector], learnt_from[fold], features(**extraction)
+        reduce = Reduction().fit(rows[train], labels[train], selector=kind, count=count, scaling=scaler, seed=seed)
+        return reduce, reduce(rows)
+
+    def fit(fold: int, *, classifier: Kind, **others: Any) -> tuple[Reduction, Classifier, torch.Tensor]:
+        (reduce, rows), train, head = reduction(fold, **others), learnt_from[fold], Classifier(network.sizes["classes"])
+        return reduce, head.fit(rows[train], labels[train], classifier, groups=groups[train], seed=seed), rows
 
     def predict(fold: int, **chosen: Any) -> torch.Tensor:
-        reduce, head = fit(fold, **chosen)
-        return head(reduce(features[chosen["bin_width"], chosen["normalize"]][folds[fold][1]]))
+        _, head, rows = fit(fold, **chosen)
+        return head(rows[folds[fold][1]])
 
     steps: list[dict[str, Sequence[Any]]] = [
+        {"resolution": resolutions, "core": cores},
         {"bin_width": bin_widths, "normalize": normalizations},
         {"scaler": scalers, "classifier": classifiers},
         {"selector": selectors, "classifier": classifiers},
     ]
     best = choose(steps, predict, labels, folds)
-    network.extraction.store(bin_width=best.settings["bin_width"], normalize=best.settings["normalize"])
-    network.reduction, network.classifier = (part.to(network.task_json.device) for part in fit(-1, **best.settings))
+    extraction = {name: value for name, value in best.settings.items() if name in Extraction.TYPES}
+    network.extraction.store(**extraction)
+    network.reduction, network.classifier, _ = fit(-1, **best.settings)
+    network.to(network.task_json.device)
     network.decision.fit(best.logits.numpy(), labels.numpy(), task=network.task, threshold=threshold)
-    rows = features[best.settings["bin_width"], best.settings["normalize"]]
-    return {"radiomics": best.facts(), **top_importances(rows, labels, feature_names(settings[0]), seed=seed)}
+    names = feature_names(paper_settings(bin_width=1, normalize=False))
+    return {"radiomics": best.facts(), **top_importances(features(**extraction), labels, names, seed=seed)}

@@ -34,7 +34,7 @@ class Workspace:
 
     report: Report = silent
     """For a long callable to say how far it is."""
-    memory: dict[str, Any] = field(default_factory=dict)
+    memory: dict[Any, Any] = field(default_factory=dict)
     """Shared by the stages of one model. A resume starts it empty, so it holds only what can be worked out again."""
     saved: dict[str, Any] = field(default_factory=dict)
     """Tensors and plain values that pass from stage to stage in the checkpoint, and not into the model."""

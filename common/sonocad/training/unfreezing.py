@@ -50,7 +50,7 @@ class Unfreezing:
         self.views, self.finalists, self.most_blocks, self.criterion = views, finalists, most_blocks, criterion
         self.labels = torch.tensor([item["label"] for item in dataset.data])
         self.labelled = np.flatnonzero(self.labels >= 0)
-        groups = [dataset.data[row]["group"] for row in self.labelled]
+        groups = [dataset.data[row]["group"] for row in self.labelled.tolist()]
         folds = inner_folds(self.labels[self.labelled], groups, count=5, seed=seed)[:trials]
         self.folds = [(self.labelled[train], self.labelled[held]) for train, held in folds]
         self.logits: dict[Candidate, list[torch.Tensor]] = workspace.saved.setdefault("logits", {})

@@ -43,7 +43,7 @@ class ToScened(Transform):
             if not region.any():
                 raise ImageError(f"The `roi` of {item.get('path')} lies outside it. Write x0 y0 x1 y1 in its pixels.")
         if "outline" in item and (outline := self._shrink(item.pop("outline")) > 0.5).any():
-            region = IN_OUTLINE * outline
+            region[:] = IN_OUTLINE * outline
         item["image"] = np.stack([image, region]).astype(np.uint8)
         if "mask" in item:
             item["mask"] = (self._shrink(item["mask"]) > 0.5)[None].astype(np.uint8)

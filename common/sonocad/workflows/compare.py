@@ -43,7 +43,7 @@ def compare(folders: Sequence[Path], path: Path, *, overwrite: bool = False) -> 
     figures, differences = compare_models(list(cases.values()), predictions, task)
     if not differences:
         raise Refusal("These runs have no figure in common: one may only classify and another only outline.")
-    metrics = _facts(runs, list(cases.values())) | {
+    metrics: dict[str, Any] = _facts(runs, list(cases.values())) | {
         "runs": {name: {**run.facts, "figures": figures[name]} for name, run in runs.items()},
         "differences": differences,
     }
