@@ -4,10 +4,11 @@ from collections import Counter
 import monai.bundle
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from sonocad.cohort import simulate_cohort
-from sonocad.networks.gss_radiomics import paper_settings
+from sonocad.networks.gss_radiomics import measure, paper_settings
 from sonocad.radiomics import feature_names
 from tests.support import (
     ROOT,
@@ -85,3 +86,8 @@ def test_without_masks_it_is_the_roi_then_the_scan_area_and_test_labels_choose_n
     inference = str(tmp_path / "copy" / "configs" / "inference.json")
     monai.bundle.run(config_file=inference, dataset_dir=str(tmp_path / "blank.png"), output_dir=str(tmp_path / "out"))
     assert read_rows(tmp_path / "out" / "predictions.csv")[0]["region"] == "scan area"
+
+
+def test_a_blank_scan_has_features_even_where_scans_are_normalised():
+    options = {"resolution": 64, "core": True, "bin_width": 5, "normalize": True}
+    assert measure(torch.full((90, 120), 77), "scan area", np.ones((90, 120), bool), **options).isfinite().all()

@@ -1,3 +1,4 @@
+import shutil
 from unittest import mock
 
 import numpy as np
@@ -28,7 +29,8 @@ def rows(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(rows, tmp_path_factory):
     folder = tmp_path_factory.mktemp("run")
-    table = write_rows(folder / "cases.csv", [row | {"roi": ""} for row in rows])
+    unannotated = rows[0] | {"roi": "", "mask": ""}
+    table = write_rows(folder / "cases.csv", [*(row | {"roi": ""} for row in rows), unannotated])
     sonocad("train", "salivary_tumor", table, "-o", folder / "run", "--test-from=2021-10-01", *SCRATCH)
     return folder / "run"
 
@@ -37,7 +39,10 @@ def test_the_temporal_split_tests_the_later_patients_with_a_tumour(run, rows):
     later = {row["patient"] for row in rows if row["date"] >= "2021-10-01" and row["label"] != "normal"}
     assert {row["patient"] for row in read_rows(run / "predictions.csv")} == later
     metrics = read_json(run / "metrics.json")
-    assert metrics["left_out"] == {"whose empty mask gives no region": 12}
+    assert metrics["left_out"] == {
+        "whose empty mask gives no region": 12,
+        "without a region, among rows that have one": 1,
+    }
     assert {"sensitivity", "specificity", "ppv", "npv"} <= metrics["per_patient"]["figures"].keys()
     assert "split at 2021-10-01 by patient" in metrics["design"]
 
@@ -46,6 +51,13 @@ def test_a_model_of_crops_refuses_scans_without_a_region(run, rows, tmp_path):
     assert "trained on crops" in sonocad("predict", run, rows[0]["image"], "-o", tmp_path / "out", status=2)
     sonocad("predict", run, rows[0]["image"], "-o", tmp_path / "out", "--set=already_cropped=true")
     assert read_rows(tmp_path / "out" / "predictions.csv")[0]["region"] == "whole image"
+
+
+def test_a_folders_mask_files_give_the_regions(run, rows, tmp_path):
+    for column, name in ("image", "x.png"), ("mask", "x_mask.png"):
+        shutil.copy(rows[0][column], tmp_path / name)
+    sonocad("predict", run, tmp_path, "-o", tmp_path / "out")
+    assert [row["region"] for row in read_rows(tmp_path / "out" / "predictions.csv")] == ["roi"]
 
 
 def test_roi_box_and_mask_give_the_same_crop_and_an_empty_mask_costs_its_row(run, rows, tmp_path):

@@ -1,3 +1,6 @@
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -105,3 +108,21 @@ def test_views_that_agree_are_averaged_and_outrank_a_lone_box():
     boxes, scores = fuse_boxes([first, (torch.tensor([[14.0, 10, 50, 34]]), torch.tensor([0.2]))])
     torch.testing.assert_close(boxes, torch.tensor([[11.0, 10, 50, 31], [70, 70, 90, 90]]))
     torch.testing.assert_close(scores, torch.tensor([0.4, 0.35]))
+
+
+@pytest.mark.parametrize("kind", ["faster_rcnn", "retinanet"])
+def test_threads_with_images_of_other_sizes_share_one_detector(kind):
+    detector = Detector(kind=kind, backbone="resnet18", image_size=(32, 48)).eval().requires_grad_(False)
+    images = [torch.randn(1, 32, 32 + 16 * (index % 3)) for index in range(90)]
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(detector, images))
+    torch.testing.assert_close(together[:6], list(map(detector, images[:6])))
+
+
+def test_a_grader_whose_weights_cannot_be_had_is_refused_before_the_detector_trains(rows, tmp_path):
+    table = write_rows(tmp_path / "cases.csv", rows[:15])
+    with mock.patch("torchvision.models._api.load_state_dict_from_url", side_effect=OSError):
+        assert "GoogLeNet's" in sonocad(
+            "train", "synovitis", table, "-o", tmp_path / "run", "--overlay=paper", status=2
+        )
+    assert not (tmp_path / "run").exists()

@@ -77,3 +77,10 @@ def test_net_benefit_in_closed_form():
     thresholds, perfect = net_benefit(sick, sick.astype(float))
     assert perfect == pytest.approx(0.3)
     assert net_benefit(sick, np.ones(100))[1] == pytest.approx(0.3 - 0.7 * thresholds / (1 - thresholds))
+
+
+def test_among_many_models_a_clear_difference_can_still_show():
+    cases = [Case(name="", image=Path(), where="", label=str(row % 2), group=row) for row in range(30)]
+    right, wrong = ([Prediction(probabilities=np.eye(2)[(row + n) % 2].tolist()) for row in range(30)] for n in (0, 1))
+    differences = compare_models(cases, {"best": right} | dict.fromkeys("abcdefghijk", wrong), TASK)[1]
+    assert {(one["first"], one["p_holm"] < 0.05) for one in differences} == {("best", True)}

@@ -119,3 +119,18 @@ def test_the_figures_of_grades_equal_scikit_learns():
     figures = values(scored(Task(classes=tuple("0123")), rows)["per_image"])
     assert figures["macro_auc"] == pytest.approx(reference.roc_auc_score(grades, p, multi_class="ovr"))
     assert figures["brier"] == pytest.approx(reference.brier_score_loss(grades, p, scale_by_half=True))
+
+
+def test_a_faultless_figure_proves_no_more_than_its_rarest_class_and_one_patient_has_no_interval():
+    rows = [(str(i), str(int(i < 3)), [float(i >= 3), float(i < 3)], None, None) for i in range(103)]
+    figures = scored(Task(classes=("0", "1"), positive="1"), rows)["per_image"]["figures"]
+    assert {figures[name]["low"] for name in ("sensitivity", "balanced_accuracy", "f1", "auc")} == {0.025 ** (1 / 3)}
+    alone = scored(BREAST, [("a", "benign", [1, 0, 0], 9, dice) for dice in (0.3, 0.7)])
+    assert alone["outlines"]["figures"]["lesion_dice"]["low"] is None
+
+
+@pytest.mark.parametrize(("region", "error", "hit"), [(None, None, 0), ("scan area", None, 1), ("roi", "flooded", 0)])
+def test_an_empty_outline_is_a_miss_only_where_the_diagnosis_rests_on_it(region, error, hit):
+    case = Case(name="", image=Path(), where="", label="malignant")
+    prediction = Prediction(probabilities=[0, 1, 0], mask_area=0, region=region, error=error)
+    assert values(score([case], [prediction], BREAST)["per_image"])["sensitivity"] == hit

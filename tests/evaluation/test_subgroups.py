@@ -4,7 +4,7 @@ from sonocad.cohort import Case
 from sonocad.evaluation.subgroups import MARKS, OTHER, subgroups
 
 
-def cases(**columns):
+def cases(identified=True, **columns):
     """Forty scans of twenty patients. Each column is a function of the patient's number."""
     return [
         Case(
@@ -12,7 +12,8 @@ def cases(**columns):
             image=Path(),
             where="",
             label=str(row // 2 % 2),
-            group=row // 2,
+            patient=f"p{row // 2}" if identified else None,
+            group=row // 2 if identified else row,
             marks=frozenset(["text"] * (row < 10)),
             extra={name: str(value(row // 2)) for name, value in columns.items()},
         )
@@ -33,3 +34,11 @@ def test_ages_come_in_bands_and_a_copy_of_the_label_is_left_out():
     assert {column: list(parts) for column, parts in found.items() if column != MARKS} == {
         "age": ["40 to 59", "60 to 79"]
     }
+
+
+def test_people_are_numbered_and_never_named():
+    found = subgroups(cases(sonographer=lambda n: "ZA"[n > 7], ward=lambda n: "XY"[n > 12]))
+    assert (list(found["sonographer"]), list(found["ward"])) == (["value 1", "value 2"], ["X", "Y"])
+    # Without `patient`, nothing says that each of these values is one person with eight scans.
+    found = subgroups(cases(identified=False, nome=lambda n: f"Secret {n // 4}", machine=lambda n: "XY"[n > 12]))
+    assert (list(found["nome"]), list(found["machine"])) == ([f"value {n}" for n in range(1, 6)], ["X", "Y"])

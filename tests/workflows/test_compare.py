@@ -39,6 +39,11 @@ def test_the_same_command_keeps_finished_runs(varied):
         assert "Report:" in sonocad(*varied[1])
 
 
+@pytest.mark.parametrize(("option", "message"), [("seed=0,1", "`fold` column"), ("label=a,b", "cannot be compared")])
+def test_what_would_change_the_cases_is_refused_before_training(small_cohort, tmp_path, option, message):
+    assert message in sonocad("train", "gss", small_cohort, "-o", tmp_path, f"--vary={option}", status=2)
+
+
 def test_each_site_is_held_out_in_turn(varied, small_cohort, tmp_path):
     tested = read_rows(varied[0] / "mirror=True,epochs=1" / "predictions.csv")
     sites = {(row["site"], own["fold"]) for row, own in zip(read_rows(small_cohort), tested, strict=True)}

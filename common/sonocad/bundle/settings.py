@@ -25,7 +25,7 @@ _COUNT = {"type": "integer", "minimum": 1, "description": "a whole number from 1
 _SHARED: dict[str, Any] = {
     **dict.fromkeys(_TEXTS, _TEXT),
     **dict.fromkeys(("columns", "merge", "where"), _PAIRS),
-    **dict.fromkeys(("epochs", "batch_size", "val_interval"), _COUNT),
+    **dict.fromkeys(("epochs", "batch_size", "val_interval", "checkpoint_every"), _COUNT),
     **dict.fromkeys(("overwrite", "distinct_patients"), _FLAG),
     "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},
     "region": {"enum": list(get_args(Region)), "description": "left as the bundle's config has it"},

@@ -55,11 +55,11 @@ def read_inputs(
             problems += cohort.problems
         elif path.is_dir():
             images = [
-                image
-                for image in _pair_masks(find_images(path))[0]
+                Case(name=str(image), image=image, where=str(image), masks=tuple(masks))
+                for image, masks in _pair_masks(find_images(path))[0].items()
                 if not any(image.resolve().is_relative_to(folder.resolve()) for folder in ignore)
             ]
-            cases += [Case(name=str(image), image=image, where=str(image)) for image in images]
+            cases += images
             problems += [] if images else [f"{path} holds no scans. Give an image, a table or another folder."]
         else:
             cases.append(Case(name=str(path), image=path, where=str(path)))

@@ -43,7 +43,7 @@ class Bootstrap:
         and its kurtosis the degrees of freedom (after Satterthwaite), which are few when a few groups decide.
         """
         value, known = values[0], np.isfinite(values[1:])
-        if not (np.isfinite(value) and known.any()):
+        if not (np.isfinite(value) and known.any() and self.groups.any()):  # one group shows no spread
             return np.nan, np.nan
         resampled = values[1:][known]
         influence = np.where(known, values[1:] - resampled.mean(), 0) @ self.draws

@@ -36,7 +36,7 @@ class Calls:
         probabilities = np.array([np.mean([p.probabilities or () for _, p in unit], 0) for unit in units])
         thresholds = [unit[0][1].threshold or 0.5 for unit in units]
         called = np.array([call(p, task=task, threshold=cut) for p, cut in zip(probabilities, thresholds, strict=True)])
-        empty = np.array([all(p.mask_area == 0 and (c.mask_box or not c.has_mask) for c, p in unit) for unit in units])
+        empty = np.array([all(_not_found(*pair) for pair in unit) for unit in units])
         unfound = empty.astype(bool) & (truth == task.positive_index) & (called == truth)
         return cls(truth, called, probabilities, [unit[0][0].group for unit in units], thresholds, unfound)
 
@@ -46,6 +46,12 @@ class Calls:
         Normal scans are left out of both: telling a cancer from no lesion at all would flatter the figure.
         """
         return positive_score(self.probabilities, task), self.truth != task.normal_index
+
+
+def _not_found(case: Case, prediction: Prediction) -> bool:
+    """A diagnosis that was taken from some other region by design does not depend on finding the lesion."""
+    by_outline = prediction.region in (None, "predicted mask") or bool(prediction.error)
+    return by_outline and prediction.mask_area == 0 and bool(case.mask_box or not case.has_mask)
 
 
 def per_image(scored: Scored, task: Task) -> Calls:
@@ -67,9 +73,10 @@ def diagnosis_figures(calls: Calls, task: Task, bootstrap: Bootstrap) -> dict[st
     right = (called == truth) & ~calls.unfound
     matrix = metrics.confusion(weights, truth, called, classes)
     trivial = metrics.confusion(weights[:1], truth, commonest, classes)
+    rarest = min((truth == label for label in np.unique(truth)), key=np.count_nonzero)
 
     def of_matrix(metric: Callable[[np.ndarray], np.ndarray]) -> Figure:
-        return bootstrap.bounded(bootstrap.figure(metric(matrix), baseline=metric(trivial)[0], n=len(truth)), everyone)
+        return bootstrap.bounded(bootstrap.figure(metric(matrix), baseline=metric(trivial)[0], n=len(truth)), rarest)
 
     figures: dict[str, Figure] = {
         "accuracy": bootstrap.mean(right, everyone, baseline=commonest == truth),
@@ -80,9 +87,7 @@ def diagnosis_figures(calls: Calls, task: Task, bootstrap: Bootstrap) -> dict[st
         figures["lesion_accuracy"] = bootstrap.mean(right, lesion, baseline=usual == truth)
     if task.positive_index is None:
         each = [metrics.auc(weights, calls.probabilities[:, c], truth == c, everyone) for c in np.unique(truth)]
-        figures["macro_auc"] = bootstrap.bounded(
-            bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth)), everyone
-        )
+        figures["macro_auc"] = bootstrap.bounded(bootstrap.figure(np.mean(each, 0), baseline=0.5, n=len(truth)), rarest)
         figures |= {"macro_precision": of_matrix(metrics.macro_precision), "macro_f1": of_matrix(metrics.macro_f1)}
     else:
         sick, flagged, default = (values == task.positive_index for values in (truth, called, commonest))

@@ -12,6 +12,8 @@ from sonocad.evaluation.bootstrap import RESAMPLES, Bootstrap
 from sonocad.evaluation.scoring import image_figures, named_figures
 from sonocad.inference import Prediction
 
+MOST_FOR_ALL_PAIRS = 5
+
 
 class Swaps(Bootstrap):
     """Weights for two models' rows together, whose groups are 2 g for the first and 2 g + 1 for the second.
@@ -35,13 +37,18 @@ class Swaps(Bootstrap):
 def compare_models(
     cases: Sequence[Case], predictions: Mapping[str, Sequence[Prediction]], task: Task
 ) -> tuple[dict[str, dict[str, Any]], list[dict[str, Any]]]:
-    """Each model's headline figures, and for each pair of models the difference in each figure that both have."""
+    """Each model's headline figures, and for each pair of models the difference in each figure that both have.
+
+    More than `MOST_FOR_ALL_PAIRS` models are each compared with the first alone. Correcting for all their pairs would
+    leave no p-value that the permutations could make small enough.
+    """
     figures = {
         name: named_figures(image_figures(list(zip(cases, own, strict=True)), task))
         for name, own in predictions.items()
     }
     differences = []
-    for first, second in combinations(predictions, 2):
+    pairs = list(combinations(predictions, 2))
+    for first, second in pairs[: len(predictions) - 1] if len(predictions) > MOST_FOR_ALL_PAIRS else pairs:
         both = [
             (replace(case, group=2 * case.group + side), prediction)
             for side, name in enumerate((first, second))

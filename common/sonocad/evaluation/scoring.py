@@ -48,7 +48,9 @@ def named_figures(metrics: Mapping[str, Any], names: Sequence[str] = HEADLINES) 
     return {name: figures[name] for name in names if name in figures}
 
 
-def score(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) -> dict[str, Any]:
+def score(
+    cases: Sequence[Case], predictions: Sequence[Prediction], task: Task, *, held_out: str | None = None
+) -> dict[str, Any]:
     """The content of metrics.json. It holds no path and no identifier."""
     pairs = list(zip(cases, predictions, strict=True))
     patient_level = all(case.patient for case in cases if not case.fault)
@@ -70,12 +72,13 @@ def score(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) 
     usable = [(case, prediction) for case, prediction in pairs if not prediction.failed]
     result["subgroups"] = {
         column: {value: _subgroup([usable[row] for row in rows], task) for value, rows in parts.items()}
-        for column, parts in subgroups([case for case, _ in usable]).items()
+        for column, parts in subgroups([case for case, _ in usable], held_out=held_out).items()
     }
     return result
 
 
 def _subgroup(pairs: Scored, task: Task) -> dict[str, Any]:
-    figures = named_figures(image_figures(pairs, task), (*HEADLINES, "sensitivity", "specificity"))
+    found = named_figures(image_figures(pairs, task), (*HEADLINES, "sensitivity", "specificity"))
+    figures = {name: dict(figure) for name, figure in found.items()}  # without the resamples, which fill memory
     labels = [case.label for case, _ in pairs]
     return {"images": len(pairs), "labels": [labels.count(name) for name in task.classes], "figures": figures}

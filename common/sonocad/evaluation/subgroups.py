@@ -1,10 +1,12 @@
-"""The parts of a cohort that get figures of their own."""
+"""The parts of a cohort that get figures of their own. Their names go into files that are passed around."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 
 from sonocad.cohort import Case
 from sonocad.cohort.cells import plain
+from sonocad.cohort.folds import MOST_HELD_OUT
 
 MOST_VALUES = 12
 LEAST_GROUPS = 5
@@ -12,27 +14,39 @@ LEAST_GROUPS = 5
 
 MARKS, OTHER = "burned-in marks", "(others)"
 
+_HARMLESS = {MARKS, "site", "age", "sex", "gender", "machine", "scanner", "vendor", "probe", "joint", "gland", "side"}
+_OF_PEOPLE = re.compile("name|doctor|physician|radiologist|sonographer|surgeon|operator|reader|rater|observer|examiner")
 
-def subgroups(cases: Sequence[Case]) -> dict[str, dict[str, list[int]]]:
-    """The rows that have each value, for `site`, burned-in marks, and each of the user's columns with few values."""
+
+def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str, dict[str, list[int]]]:
+    """The rows that have each value, for `site`, burned-in marks, and each of the user's columns with few values.
+
+    Values are numbered instead of named where they may be people: staff, or, in a table that does not say whose each
+    scan is, patients with many scans.
+    """
     columns = ["site", *dict.fromkeys(column for case in cases for column in case.extra)]
     cells = {column: [plain(case.cell(column) or "") for case in cases] for column in columns}
     if "age" in cells:
         cells["age"] = list(map(_age_band, cells["age"]))
     cells[MARKS] = ["" if case.marks is None else "with" if case.marks else "without" for case in cases]
+    patient_level = all(case.patient for case in cases)
     # A column that only repeats the label, or an earlier column, would say nothing new.
     seen = [sorted(_rows_by_value([case.label or "" for case in cases]).values())]
     found = {}
     for column, values in cells.items():
         rows = _rows_by_value(values)
+        if len(rows.keys() - {""}) > (MOST_HELD_OUT if column in ("site", held_out) else MOST_VALUES):
+            continue
         common = {
             value: own
             for value, own in sorted(rows.items())
             if value and len({cases[row].group for row in own}) >= LEAST_GROUPS
         }
         rest = sorted(row for value, own in rows.items() if value not in common for row in own)
+        if column not in _HARMLESS and (_OF_PEOPLE.search(column) or not patient_level):
+            common = {f"value {number}": own for number, own in enumerate(sorted(common.values()), 1)}
         parts = common | ({OTHER: rest} if rest else {})
-        if common and 1 < len(parts) <= MOST_VALUES + 1 and (sorted(rows.values()) not in seen or column == MARKS):
+        if len(parts) > 1 and (sorted(rows.values()) not in seen or column == MARKS):
             seen.append(sorted(rows.values()))
             found[column] = parts
     return found

@@ -1,6 +1,8 @@
 """Detectors of one kind of object, on a pretrained ResNet and with anchors fitted to the training boxes."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
+from threading import Lock
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,8 @@ _WIDTH = 64
 _STRIDE = 16
 _LEAST_SCORE = 0.01
 _SAME_OBJECT = 0.4
+_RETINANET_ANCHORS = Lock()
+"""MONAI keeps them on the detector, where threads with images of other sizes would overwrite them."""
 
 
 class Features(nn.Module):
@@ -97,7 +101,8 @@ class Detector(nn.Module):
     def _run(self, images: torch.Tensor, targets: Any) -> Any:
         generator = (self.detector.rpn if self.two_stage else self.detector).anchor_generator
         generator.cell_anchors = [self._turned(torch.cat([-self.anchors, self.anchors], 1) / 2)]
-        return self.detector(list(images), targets)
+        with nullcontext() if self.two_stage else _RETINANET_ANCHORS:
+            return self.detector(list(images), targets)
 
     def _turned(self, boxes: torch.Tensor) -> torch.Tensor:
         """MONAI gives the row first."""

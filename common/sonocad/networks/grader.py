@@ -75,7 +75,7 @@ def _inception_v3(classes: int, pretrained: bool) -> tuple[nn.Sequential, dict[i
 
     backbone = BACKBONES["inception_v3"]
     build = load_pretrained if pretrained else timm.create_model
-    network: Any = build(backbone.weights, aux_logits=True)
+    network: Any = build(backbone.weights, aux_logits=True, num_classes=1000)
     own = network.AuxLogits
     # Its own pooling needs a 299 px input.
     head = nn.Sequential(nn.AdaptiveAvgPool2d(5), own.conv0, own.conv1, nn.Flatten(), nn.Linear(768, classes))

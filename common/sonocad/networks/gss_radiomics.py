@@ -51,8 +51,10 @@ def measure(
         region = region & middle if (region & middle).any() else region
     size = [max(2, round(side * min(1, resolution / max(rows, columns)))) for side in (rows, columns)]
     cover = resize(region[None], size)[0].numpy()
-    settings = paper_settings(bin_width=bin_width, normalize=normalize)
-    return texture(resize(grey.cpu()[None], size)[0], cover >= min(0.5, cover.max()), settings)
+    image = resize(grey.cpu()[None], size)[0]
+    blank = bool(image.std() < 0.01)
+    settings = paper_settings(bin_width=bin_width, normalize=normalize and not blank)
+    return texture(image, cover >= min(0.5, cover.max()), settings)
 
 
 class Extraction(Fitted):

@@ -87,6 +87,9 @@ class Model(nn.Module):
             for name, _ in head.named_buffers(recurse=False)
         ]
 
+    def fetch_weights(self) -> None:
+        """Download the pretrained weights of later stages, so that a failure comes before any training."""
+
     def start_from(self, earlier: "Model") -> None:
         """Take over what an earlier model has learnt, before fine-tuning."""
         raise Refusal("This bundle cannot be fine-tuned. Leave out `start_from`.")

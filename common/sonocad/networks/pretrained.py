@@ -14,7 +14,7 @@ def load_pretrained(name: str, *, sha256: str | None = None, **options: Any) -> 
     import timm
 
     try:
-        backbone = timm.create_model(name, pretrained=True, num_classes=0, **options)
+        backbone = timm.create_model(name, pretrained=True, **{"num_classes": 0} | options)
     except Exception as error:  # The hub's client and timm raise many kinds, and all mean the same here.
         raise Refusal(
             f"The pretrained weights {name!r} could not be loaded ({type(error).__name__}). They are downloaded "

@@ -69,6 +69,9 @@ class SynovitisModel(Model):
         logits, *auxiliary = self.grader(image)
         return {"logits": logits} | ({"auxiliary": auxiliary} if auxiliary else {})
 
+    def fetch_weights(self) -> None:
+        self.start_grader()
+
     def start_grader(self) -> None:
         if self.grader is not None and self.pretrained:
             self.grader.load_state_dict(Grader(**self._grader_options, pretrained=True).state_dict())

@@ -80,6 +80,10 @@ class TransferNet(Model):
         self.head = nn.Sequential(pool, nn.Flatten(), *dense)
         self.to(self.task_json.device)
 
+    def fetch_weights(self) -> None:
+        for name in self.backbones[1:]:
+            self.use(name, pretrained=True)
+
     def parts(self, unfrozen: int) -> tuple[nn.Module, nn.Module]:
         """The frozen blocks, and the last `unfrozen` ones."""
         first = len(self.blocks) - unfrozen

@@ -68,7 +68,7 @@ def checklist(method: Method, metrics: Mapping[str, Any]) -> list[tuple[str, str
         ("Annotation", None, "Who annotated, with what instructions, and how well annotators agreed."),
         ("Sample size", f"{size} were tested.", "Why this number is enough."),
         ("Missing data", f"{metrics['failed']} images could not be used. Nothing was imputed.", None),
-        ("Partitions", f"Disjoint by {metrics['grouped_by']}, and near-duplicates were looked for.", None),
+        ("Partitions", metrics["separation"], None),
         ("Preprocessing, model and training", "See the methods paragraph, and the settings below.", None),
         ("Class imbalance", "Classes were neither resampled nor reweighted.", None),
         ("Model output", " ".join(text for part, text in outputs.items() if part in metrics), None),
@@ -82,7 +82,7 @@ def checklist(method: Method, metrics: Mapping[str, Any]) -> list[tuple[str, str
         ("Failure analysis", "The worst cases are shown above.", "What they have in common."),
         (
             "External testing",
-            "The model had not been trained on these scans." if external else "None in this report.",
+            "This report; see Partitions." if external else "None in this report.",
             "How these patients differ from the training cohort." if external else "Use `sonocad evaluate`.",
         ),
         ("Ethics and patient involvement", None, "Approval, consent, and any involvement of patients or the public."),
@@ -95,6 +95,7 @@ def _operating_point(metrics: Mapping[str, Any]) -> str:
     if "per_image" not in metrics:
         return ""
     text = "Probabilities were calibrated by one scale and a bias for each class, without the tested cases. "
+    text = text if metrics["calibrated"] else "Probabilities were not calibrated, since no cases were held out for it. "
     if metrics["positive"] is None:
         return text + "The likeliest class was called."
     low, high = metrics["per_image"]["thresholds"]

@@ -32,10 +32,10 @@ class CrossFit:
         strata = [f"{item['label']} {item['has_target']}" for item in self.items]
         self.parts = deal(strata, [item["group"] for item in self.items], count=parts, seed=seed)
 
-    def stages(self) -> list[dict[str, Any]]:
+    def stages(self, *, checkpoint_every: int) -> list[dict[str, Any]]:
         classifies = "probabilities" in self.network.outputs
         parts = sorted(set(self.parts)) if classifies else []
-        training = {"job": "train#trainer", "part": None}
+        training = {"job": "train#trainer", "part": None, "checkpoint_every": checkpoint_every}
         hooks = {"before": "restart", "after": "measure_part"}
         return [
             *(

@@ -103,7 +103,7 @@ def fit_model(
     return fit
 
 
-def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | None) -> None:
+def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | None) -> Model:
     """Build the model and every job without running any, so that a bad setting is refused before training."""
     try:
         model = _new_model(config, task, earlier)
@@ -116,6 +116,7 @@ def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | N
         raise
     except (RuntimeError, ValueError, KeyError, TypeError) as error:
         raise Refusal(f"The config cannot be built with these settings: {root_cause(error)}") from error
+    return model
 
 
 def _build_model(config: Config, sizes: Sizes) -> Model:

@@ -45,7 +45,11 @@ def evaluate(config: Config) -> int:
         raise Refusal(problems)
 
     design = f"The saved model, with its stored calibration and threshold, was tested on {describe_cases(cases)}."
-    facts: dict[str, Any] = {"design": design, **audit_facts(audit)}
+    facts: dict[str, Any] = {
+        "design": design,
+        "separation": _separation(trained_on, cohort, config),
+        **audit_facts(audit),
+    }
     if not trained_on:
         facts["cautions"] += ["The model came without its record of training cases, so it may have seen some of these."]
     with output.claim(), progress() as report:
@@ -69,6 +73,16 @@ def evaluate(config: Config) -> int:
     output.finish()
     log_results(metrics, path)
     return log_failures(cases, predictions)
+
+
+def _separation(trained_on: TrainedOn | None, cohort: Cohort, config: Config) -> str:
+    """What was checked of the overlap with the training cohort."""
+    if trained_on is None:
+        return "Overlap with the training cohort could not be checked."
+    copies = "copy or near-duplicate" if trained_on.sketches else "exact copy"
+    by_patient = trained_on.patients and cohort.patient_level and not config["distinct_patients"]
+    patients = "No patient identifier was shared." if by_patient else "Overlap of patients was not checked."
+    return f"No {copies} of a training scan was found. {patients}"
 
 
 def _match_classes(cohort: Cohort, model: Model) -> list[str]:

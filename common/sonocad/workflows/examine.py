@@ -1,14 +1,14 @@
 """Opening and auditing a cohort before training or evaluation."""
 
-from sonocad.audit import MARKS, Audit, audit_cohort
+from sonocad.audit import Audit, audit_cohort
 from sonocad.cohort import Cohort, inspect_cohort
 from sonocad.cohort.case import Region
 from sonocad.progress import part, progress
 from sonocad.transforms import reference_mask
 from sonocad.workflows.regions import require_regions
 
-# Marks are painted out, and duplicates are kept within a fold, so these need not worry a reader.
-_DEALT_WITH = {*MARKS, "duplicates", "duplicates_across_folds", "unreadable", "unusable_row"}
+# Calipers and text are painted out, and duplicates are kept within a fold, so these need not worry a reader.
+_DEALT_WITH = {"calipers", "text", "duplicates", "duplicates_across_folds", "unreadable", "unusable_row"}
 
 
 def examine(cohort: Cohort, region: Region, *, training: bool) -> Audit:
@@ -19,7 +19,7 @@ def examine(cohort: Cohort, region: Region, *, training: bool) -> Audit:
             cohort.leave_out(
                 "with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box)
             )
-        require_regions(cohort, region)
+        require_regions(cohort, region, training=training)
         audit = audit_cohort(cohort, report=part(report, 0.3, 1))
     audit.join_groups(cohort.cases)
     for case, marks in zip(cohort.cases, audit.marks, strict=True):

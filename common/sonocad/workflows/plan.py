@@ -1,5 +1,7 @@
 """All that is settled and checked before training starts."""
 
+import hashlib
+import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -72,6 +74,10 @@ class Plan:
             "sonocad's version": __version__,
         }
 
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()
+
 
 def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
     """Check the data against the settings. `problems` found so far are refused together with the new ones."""
@@ -102,8 +108,15 @@ def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
     if problems or task is None:
         raise Refusal(problems)
     plan = Plan(config, cohort, audit, task, splits, config["folds"] == "all" and not config["test_from"], start)
-    for split in splits.values():
-        check_stages(config, split, plan.task_of(split), earlier=start.model if start else None)
+    for number, (fold, split) in enumerate(splits.items()):
+        own = plan.task_of(split)
+        try:
+            model = check_stages(config, split, own, earlier=start.model if start else None)
+        except Refusal as refusal:
+            only_there = [f"All masks are in fold {fold}, whose model therefore has none."] * (task.masks > own.masks)
+            raise Refusal(only_there + refusal.problems) from None
+        if not number:
+            model.fetch_weights()
     return plan
 
 

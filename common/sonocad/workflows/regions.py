@@ -10,11 +10,15 @@ from sonocad.networks import Model
 from sonocad.transforms import reference_mask
 
 
-def require_regions(cohort: Cohort, region: Region) -> None:
-    """For an inspected cohort. A scan without a target is left out: seen whole, it would give its class away."""
+def require_regions(cohort: Cohort, region: Region, *, training: bool) -> None:
+    """For an inspected cohort. Among crops, a scan that is seen whole could give its class away, so it is left out."""
     if region in ("required", "crop"):
         cohort.leave_out("whose empty mask gives no region", _nothing_to_crop)
         _fault_missing(cohort.cases, region)
+    if region == "crop" and training:
+        cohort.leave_out(
+            "without a region, among rows that have one", lambda case: not case.inputs(region=region)["roi"]
+        )
 
 
 def find_regions(cases: Sequence[Case], region: Region) -> None:

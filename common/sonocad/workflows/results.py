@@ -6,8 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from scipy.special import softmax
+
 from sonocad.bundle import Config
 from sonocad.cohort import Case, Cohort
+from sonocad.cohort.table import column_key
 from sonocad.evaluation import score
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.files import write_json
@@ -44,7 +48,9 @@ def write_results(
     cases, predictions = [case for case, _ in pairs], [prediction for _, prediction in pairs]
     inputs = (case.inputs(region=config.region) for case in cases)
     given = sum(bool(item.get("roi") or item.get("outline")) for item in inputs)
-    metrics = score(cases, predictions, model.task) | {
+    held_out = config.content.get("hold_out")
+    metrics = score(cases, predictions, model.task, held_out=held_out and column_key(held_out)) | {
+        "calibrated": any(p.logits and not np.allclose(softmax(p.logits), p.probabilities or ()) for p in predictions),
         "rows": len(cohort.cases) + sum(cohort.left_out.values()),
         "left_out": cohort.left_out,
         **facts,

@@ -156,6 +156,7 @@ class _Run:
         facts: dict[str, Any] = audit_facts(plan.audit) | {
             "design": self._design(len(pairs)),
             "folds": list(plan.splits),
+            "separation": f"No {'patient or ' * plan.cohort.patient_level}group of duplicates was split between folds.",
             "left_out": plan.cohort.left_out | ({_COPIES: copies} if copies else {}),
             "history": {name: result["history"] for name, result in results.items()},
             "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
@@ -192,6 +193,7 @@ class _Run:
             "seed": self.config["seed"],
             "settings": settings,
             "data_fingerprint": data_fingerprint(plan.cohort.cases),
+            "job_digest": plan.digest,
             "started_from": plan.start and plan.start.digest,
             "device": device,
             "seconds": {name: result["seconds"] for name, result in results.items()},

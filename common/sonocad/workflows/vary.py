@@ -1,6 +1,5 @@
 """An ablation: one run for each combination of some settings, and their comparison."""
 
-import json
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -9,15 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from sonocad.bundle import Config
+from sonocad.bundle.settings import TEXT_SETTINGS
+from sonocad.cohort import read_cohort
 from sonocad.errors import Refusal
 from sonocad.workflows.compare import compare
 from sonocad.workflows.plan import make_plan
-from sonocad.workflows.record import data_fingerprint, read_record, user_settings
+from sonocad.workflows.record import read_record
 from sonocad.workflows.train import train
 
 logger = logging.getLogger(__name__)
 
 MOST_RUNS = 16
+_OF_THE_CASES = TEXT_SETTINGS - {"start_from"} | {"folds", "fold_count", "mask_value"}
 
 
 def vary(load: Callable[[dict[str, Any]], Config], values: Mapping[str, Sequence[Any]], folder: Path) -> int:
@@ -26,9 +28,13 @@ def vary(load: Callable[[dict[str, Any]], Config], values: Mapping[str, Sequence
     names = [re.sub(r"[^\w.=,+-]+", "_", ",".join(f"{k}={v}" for k, v in one.items())) for one in combinations]
     if not 2 <= len(set(names)) == len(names) <= MOST_RUNS:
         raise Refusal(f"--vary must give 2 to {MOST_RUNS} different combinations, such as augment=true,false.")
+    if fixed := sorted(_OF_THE_CASES & values.keys()):
+        raise Refusal(f"--vary {fixed[0]} would give runs that cannot be compared. Train them one by one.")
     configs = {name: load(one | {"output_dir": folder / name}) for name, one in zip(names, combinations, strict=True)}
     if problems := [problem for config in configs.values() for problem in config.problems]:
         raise Refusal(dict.fromkeys(problems))
+    if "seed" in values and _folds_follow_the_seed(configs[names[0]]):
+        raise Refusal("--vary seed needs a `fold` column, since each seed would deal other folds.")
     for name, config in configs.items():
         logger.info("Run %s", name)
         if config["overwrite"] or not _finished(config, folder / name):
@@ -37,9 +43,10 @@ def vary(load: Callable[[dict[str, Any]], Config], values: Mapping[str, Sequence
 
 
 def _finished(config: Config, run: Path) -> bool:
-    record = read_record(run)
-    if record.get("settings") != json.loads(json.dumps(user_settings(config))):
-        return False
-    return record["data_fingerprint"] == data_fingerprint(
-        make_plan(config, Path(config["dataset_dir"]), []).cohort.cases
-    )
+    digest = read_record(run).get("job_digest")
+    return digest is not None and digest == make_plan(config, Path(config["dataset_dir"]), []).digest
+
+
+def _folds_follow_the_seed(config: Config) -> bool:
+    cases = read_cohort(Path(config["dataset_dir"]), config.data_options()).cases
+    return not (config["hold_out"] or config["test_from"] or any(case.fold is not None for case in cases))
