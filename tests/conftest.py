@@ -17,6 +17,15 @@ def feature_cache(tmp_path_factory):
         yield folder
 
 
+@pytest.fixture(scope="session", autouse=True)
+def unsaved_plots():
+    """Plots are painted but not rendered, which saves each run a second or two. The report's tests undo this."""
+    from matplotlib.figure import Figure
+
+    with mock.patch("sonocad.report.plots.draw", lambda folder, name, paint, **_: paint(Figure().subplots()) or ""):
+        yield
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     """The public data sets beside the checkout. CI must have them; elsewhere their tests skip."""

@@ -3,10 +3,12 @@ import os
 import re
 import shutil
 import subprocess
+from unittest import mock
 
 import numpy as np
 import pytest
 
+from sonocad.report.drawing import draw
 from sonocad.report.overlay import PREDICTED, REFERENCE, draw_overlay
 from tests.support import TINY, movable_rows, read_json, read_rows, sonocad, write_rows
 
@@ -23,7 +25,8 @@ def run(small_cohort, tmp_path_factory):
         row |= {"name": f"Secret {row['patient'][-3:]}", "mrn": f"SECRET{index // 2}", "site": SITES[row["site"]]}
         row |= {"image": f"SECRET{index}.png", "patient": f"SECRET-{row['patient']}", "%x": LABELS[row["label"]]}
     table = write_rows(folder / "SECRET.csv", rows)
-    sonocad("train", "gss", table, "-o", folder / "run", *TINY, "--label=%x", f"--positive={LABELS['malignant']}")
+    with mock.patch("sonocad.report.plots.draw", draw):
+        sonocad("train", "gss", table, "-o", folder / "run", *TINY, "--label=%x", f"--positive={LABELS['malignant']}")
     return folder / "run"
 
 

@@ -23,6 +23,7 @@ def fit_classifier(
     dataset: Dataset,
     workspace: Workspace,
     structures: Sequence[Sequence[int]],
+    max_epochs: int,
     schedule: Mapping[str, Any],
     threshold: Threshold,
     seed: int,
@@ -35,7 +36,9 @@ def fit_classifier(
     belief = isinstance(network.head, BeliefNetwork)
 
     def fit(head: Any, train: Any, **chosen: Any) -> Any:
-        head.fit(rows[train], labels[train], **({"seed": seed, **schedule, **chosen} if belief else {}))
+        head.fit(
+            rows[train], labels[train], **({"seed": seed, "epochs": max_epochs, **schedule, **chosen} if belief else {})
+        )
         return head
 
     def predict(fold: int, **chosen: Any) -> torch.Tensor:
