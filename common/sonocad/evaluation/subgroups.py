@@ -30,9 +30,8 @@ def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str
         cells["age"] = list(map(_age_band, cells["age"]))
     cells[MARKS] = ["" if case.marks is None else "with" if case.marks else "without" for case in cases]
     patient_level = all(case.patient for case in cases)
-    # A column that only repeats the label, or an earlier column, would say nothing new.
-    seen = [sorted(_rows_by_value([case.label or "" for case in cases]).values())]
-    found = {}
+    by_label = sorted(_rows_by_value([case.label or "" for case in cases]).values())
+    found: dict[str, dict[str, list[int]]] = {}
     for column, values in cells.items():
         rows = _rows_by_value(values)
         if len(rows.keys() - {""}) > (MOST_HELD_OUT if column in ("site", held_out) else MOST_VALUES):
@@ -46,8 +45,9 @@ def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str
         if column not in _HARMLESS and (_OF_PEOPLE.search(column) or not patient_level):
             common = {f"value {number}": own for number, own in enumerate(sorted(common.values()), 1)}
         parts = common | ({OTHER: rest} if rest else {})
-        if len(parts) > 1 and (sorted(rows.values()) not in seen or column == MARKS):
-            seen.append(sorted(rows.values()))
+        # The user's own column for the label or the site is there a second time.
+        repeated = parts in found.values() or (column not in _HARMLESS and sorted(rows.values()) == by_label)
+        if len(parts) > 1 and not repeated:
             found[column] = parts
     return found
 
