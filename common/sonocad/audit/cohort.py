@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from sonocad.audit import findings
 from sonocad.audit.duplicates import find_duplicates
 from sonocad.audit.findings import Finding
@@ -13,6 +11,7 @@ from sonocad.audit.shortcuts import Shortcut, find_shortcuts
 from sonocad.audit.signatures import Signature
 from sonocad.audit.survey import by_digest, survey_cases
 from sonocad.cohort import Case, Cohort
+from sonocad.cohort.groups import linked_groups
 from sonocad.progress import Report, part, silent
 
 
@@ -75,9 +74,5 @@ def _frames_of_one_file(cases: Sequence[Case]) -> bool:
 
 
 def _joined(cases: Sequence[Case], duplicates: Sequence[Sequence[int]]) -> list[int]:
-    groups = DisjointSet(case.group for case in cases)
-    for first, *others in duplicates:
-        for other in others:
-            groups.merge(cases[first].group, cases[other].group)
-    numbers: dict[int, int] = {}
-    return [numbers.setdefault(groups[case.group], len(numbers)) for case in cases]
+    copies = {index: ("duplicate", number) for number, group in enumerate(duplicates) for index in group}
+    return linked_groups([(case.group, copies.get(index, case.group)) for index, case in enumerate(cases)])

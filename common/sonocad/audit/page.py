@@ -1,23 +1,19 @@
 """The audit as one offline page of thumbnails, without paths or identifiers."""
 
-import base64
-import io
 from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from PIL import Image, ImageDraw
+from PIL import ImageDraw
 
-from sonocad import __version__
 from sonocad.audit.cohort import Audit
 from sonocad.audit.findings import Finding, counted
 from sonocad.cohort import Case
 from sonocad.errors import ImageError
-from sonocad.files import atomic
 from sonocad.images import load_image
 from sonocad.parallel import each
-from sonocad.report.redact import redact
+from sonocad.report import html
+from sonocad.report.galleries import redacted_picture
 
 GENERATOR = '<meta name="generator" content="sonocad check">'
 """How a later check knows the page for its own."""
@@ -33,18 +29,16 @@ def write_page(path: Path, cases: Sequence[Case], audit: Audit) -> list[Case]:
     """Write the page, and give the cases that it names."""
     sections = [(finding, _sample(finding)) for finding in audit.errors + audit.warnings]
     shown = sorted({index for _, groups in sections for group in groups for index in group})
-    environment = Environment(loader=PackageLoader("sonocad.audit", "."), autoescape=True, undefined=StrictUndefined)
-    page = environment.get_template("check.html.jinja").render(
+    html.write_page(
+        path,
+        "check",
         audit=audit,
         cases=cases,
         sections=sections,
         pictures=dict(zip(shown, each(_thumbnail, [cases[index] for index in shown]), strict=True)),
         counted=counted,
         generator=GENERATOR,
-        version=__version__,
     )
-    with atomic(path) as partial:
-        partial.write_text(page, encoding="utf-8")
     return [cases[index] for index in shown]
 
 
@@ -66,11 +60,9 @@ def _thumbnail(case: Case) -> str | None:
         scan = load_image(case.image, case.frame)
     except ImageError:
         return None
-    pixels = redact(scan.display(), region=scan.header.region)
-    picture = Image.fromarray(np.moveaxis(pixels.repeat(3 // len(pixels), axis=0), 0, -1))
+    picture = redacted_picture(scan)
     picture.thumbnail((_SIDE, _SIDE))
     if case.mask_box:
-        corners = np.multiply(case.mask_box, picture.width / pixels.shape[2])
+        corners = np.multiply(case.mask_box, picture.width / scan.header.shape[1])
         ImageDraw.Draw(picture).rectangle(corners.tolist(), outline="#35d07f", width=2)
-    picture.save(stream := io.BytesIO(), "JPEG", quality=80)
-    return f"data:image/jpeg;base64,{base64.b64encode(stream.getvalue()).decode()}"
+    return html.jpeg_url(picture)

@@ -1,12 +1,12 @@
 """Opening every file once before any work starts, to find all faults and all copies."""
 
 import hashlib
-from collections import defaultdict
 from collections.abc import Callable
 
 import numpy as np
 
 from sonocad.cohort.case import Box, Case, Cohort, number_cases
+from sonocad.cohort.groups import linked_groups
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
@@ -75,22 +75,10 @@ def _digest(array: np.ndarray) -> str:
 
 
 def _group(cases: list[Case]) -> None:
-    from scipy.cluster.hierarchy import DisjointSet
-
-    sharing = defaultdict(list)
-    for index, case in enumerate(cases):
+    def keys(case: Case) -> list[tuple[str, str]]:
         # The file's digest joins the frames of one cine; that of the pixels joins re-saved copies.
-        for key in (
-            ("patient", (case.patient or "").casefold()),
-            ("file", case.file_digest),
-            ("pixels", case.pixel_digest),
-        ):
-            if key[1]:
-                sharing[key].append(index)
-    groups = DisjointSet(range(len(cases)))
-    for first, *others in sharing.values():
-        for other in others:
-            groups.merge(first, other)
-    numbers: dict[int, int] = {}
-    for index, case in enumerate(cases):
-        case.group = numbers.setdefault(groups[index], len(numbers))
+        known = {"patient": (case.patient or "").casefold(), "file": case.file_digest, "pixels": case.pixel_digest}
+        return [item for item in known.items() if item[1]]
+
+    for case, group in zip(cases, linked_groups(list(map(keys, cases))), strict=True):
+        case.group = group

@@ -1,6 +1,5 @@
 """The typical and the worst cases, as pictures."""
 
-import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,10 +11,10 @@ from PIL import Image
 from sonocad.cohort import Case, Task
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.evaluation.scoring import boxed, diagnosed
-from sonocad.images import load_image
+from sonocad.images import Scan, load_image
 from sonocad.inference import Prediction
 from sonocad.report.case_files import overlay_path
-from sonocad.report.html import data_url
+from sonocad.report.html import jpeg_url
 from sonocad.report.redact import redact
 
 SIZE = 4
@@ -62,9 +61,11 @@ def _thumbnail(folder: Path, case: Case) -> str:
         with Image.open(path) as file:
             image = file.copy()
     else:
-        scan = load_image(case.image, case.frame)
-        pixels = redact(scan.display(), region=scan.header.region)
-        image = Image.fromarray(pixels[0] if len(pixels) == 1 else pixels.transpose(1, 2, 0))
+        image = redacted_picture(load_image(case.image, case.frame))
     image.thumbnail((720, 400))
-    image.save(stream := io.BytesIO(), "JPEG", quality=85, subsampling=0)
-    return data_url(stream.getvalue(), "jpeg")
+    return jpeg_url(image)
+
+
+def redacted_picture(scan: Scan) -> Image.Image:
+    pixels = redact(scan.display(), region=scan.header.region)
+    return Image.fromarray(np.moveaxis(pixels.repeat(3 // len(pixels), axis=0), 0, -1))

@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from scipy.cluster.hierarchy import DisjointSet
-
 from sonocad.cohort import Case
+from sonocad.cohort.groups import linked_groups
 from sonocad.errors import Refusal
 from sonocad.evaluation.paired import compare_models
 from sonocad.files import write_json
@@ -104,13 +103,8 @@ def _mismatches(runs: Mapping[str, Scores], rows: Mapping[str, Rows]) -> Iterato
 def _shared_cases(rows: Mapping[str, Rows]) -> dict[tuple[str, int], Case]:
     """The first run's cases, in groups that keep together whatever any run kept together."""
     first = dict(sorted(next(iter(rows.values())).items(), key=lambda item: item[1][0].code))
-    groups = DisjointSet(first)
-    for own in rows.values():
-        leaders: dict[int, tuple[str, int]] = {}
-        for key, (case, _) in own.items():
-            groups.merge(leaders.setdefault(case.group, key), key)
-    numbers: dict[Any, int] = {}
-    return {key: replace(case, group=numbers.setdefault(groups[key], len(numbers))) for key, (case, _) in first.items()}
+    groups = linked_groups([[(name, own[key][0].group) for name, own in rows.items()] for key in first])
+    return {key: replace(first[key][0], group=group) for key, group in zip(first, groups, strict=True)}
 
 
 def _facts(runs: Mapping[str, Scores], cases: Sequence[Case]) -> dict[str, Any]:
