@@ -119,4 +119,4 @@ def test_frozen_blocks_are_run_once_and_keep_their_weights_and_statistics(rows, 
     assert [call.kwargs["unfrozen"] for call in computed.call_args_list] == [0, 1]
     trained, pristine = open_model(tmp_path / "run").blocks.state_dict(), build_blocks("resnet18", pretrained=True)
     changed = {name for name, tensor in pristine.state_dict().items() if not torch.equal(tensor, trained[name])}
-    assert changed == {name for name in trained if name.startswith("3.")}
+    assert changed == {name for name, _ in pristine.named_parameters() if name.startswith("3.")}

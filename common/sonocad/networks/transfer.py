@@ -1,7 +1,7 @@
 """The salivary tumour study's classifier of crops: a pretrained backbone, or a small CNN, under a dense head."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -63,6 +63,15 @@ class TransferNet(Model):
     @property
     def outputs(self) -> frozenset[Output]:
         return frozenset({"probabilities"})
+
+    @property
+    def pretrained(self) -> bool:
+        return self.backbones[self.sizes["backbone"]] != SCRATCH
+
+    def train(self, mode: bool = True) -> Self:
+        """Unfrozen blocks too keep ImageNet's batch-norm statistics. New ones would undo what the head has learnt."""
+        super().train(mode).blocks.train(mode and not self.pretrained)
+        return self
 
     def use(self, name: str, *, pretrained: bool) -> None:
         """Start afresh with this backbone."""

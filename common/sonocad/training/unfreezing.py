@@ -85,10 +85,10 @@ class Unfreezing:
 
     def optimizer(self, *, unfrozen: int, name: str, learning_rate: float, backbone_share: float) -> Any:
         """Pretrained blocks learn at `backbone_share` of the rate."""
-        pretrained = self.network.backbones[self.network.sizes["backbone"]] != SCRATCH
+        share = backbone_share if self.network.pretrained else 1
         groups = [
             {"params": self.network.head.parameters()},
-            {"params": self.network.parts(unfrozen)[1].parameters(), "lr": learning_rate * backbone_share**pretrained},
+            {"params": self.network.parts(unfrozen)[1].parameters(), "lr": learning_rate * share},
         ]
         return getattr(torch.optim, name)(groups, lr=learning_rate, **({"fused": True} if name == "Adam" else {}))
 
