@@ -9,12 +9,12 @@ import torch
 from sonocad.errors import Refusal
 
 
-def load_pretrained(name: str, *, sha256: str | None = None, **options: Any) -> Any:
+def load_pretrained(name: str, *, sha256: str | None = None, num_classes: int = 0, **options: Any) -> Any:
     """Download a backbone, or take it from the cache. A model that does not store it checks it by `sha256`."""
     import timm
 
     try:
-        backbone = timm.create_model(name, pretrained=True, **{"num_classes": 0} | options)
+        backbone = timm.create_model(name, pretrained=True, num_classes=num_classes, **options)
     except Exception as error:  # The hub's client and timm raise many kinds, and all mean the same here.
         raise Refusal(
             f"The pretrained weights {name!r} could not be loaded ({type(error).__name__}). They are downloaded "
