@@ -2,8 +2,6 @@
 
 import json
 import shutil
-from dataclasses import dataclass
-from pathlib import Path
 
 import jsonschema
 import monai.bundle
@@ -15,10 +13,9 @@ from PIL import Image
 from scipy import ndimage
 
 from sonocad.bundle import Config, open_model
-from sonocad.cohort import simulate_cohort
 from sonocad.cohort.inspection import bounding_box
+from tests.contract.bundles import SHIPPED, each
 from tests.support import (
-    ROOT,
     answers,
     assert_same_weights,
     interrupt_after,
@@ -30,48 +27,6 @@ from tests.support import (
     weights,
     write_rows,
 )
-
-SHIPPED = sorted(folder for folder in (ROOT / "bundles").iterdir() if folder.is_dir())
-BUNDLES = [*SHIPPED, Path(__file__).parent / "stand_in"]
-
-
-def each(folders):
-    return [pytest.param(folder, id=folder.name, marks=pytest.mark.xdist_group(folder.name)) for folder in folders]
-
-
-@dataclass
-class Trained:
-    bundle: Path
-    overlays: list[str]
-    rows: list[dict]
-    unseen: Path
-    """The table of other simulated patients."""
-    folder: Path
-
-    @property
-    def run(self):
-        return self.folder / "run"
-
-    def train(self, rows, folder, status=0):
-        table = write_rows(folder / "cases.csv", rows)
-        overlays = [f"--overlay={name}" for name in self.overlays]
-        sonocad("train", self.bundle, table, "-o", folder / "run", "--folds", "0", *overlays, status=status)
-        return folder / "run"
-
-
-@pytest.fixture(scope="module", params=each(BUNDLES))
-def trained(request, tmp_path_factory):
-    bundle, folder = request.param, tmp_path_factory.mktemp(request.param.name)
-    overlays = ["quick"] if (bundle / "configs" / "quick.json").is_file() else []
-    simulated = Config.load(bundle, "train", overlays=overlays)["simulated"]
-    rows = movable_rows(simulate_cohort(folder / "cohort", **simulated))
-    patients = sorted({row["patient"] for row in rows})
-    rows = [row | {"fold": str(patients.index(row["patient"]) % 5)} for row in rows]
-    unseen = simulate_cohort(folder / "unseen", **simulated | {"seed": 1, "patients": 48, "images_per_patient": 1})
-    trained = Trained(bundle, overlays, rows, unseen, folder)
-    with interrupt_after(None) as trained.checkpoints:
-        trained.train(rows, folder)
-    return trained
 
 
 @pytest.mark.parametrize("bundle", each(SHIPPED))

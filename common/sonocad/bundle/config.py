@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from monai.bundle import ComponentLocator, ConfigParser
 
-from sonocad.bundle.settings import TEXT_SETTINGS, check_settings, coerce, unknown_setting
+from sonocad.bundle.settings import IMPLIED_SETTINGS, TEXT_SETTINGS, check_settings, coerce, unknown_setting
 from sonocad.cohort import DataOptions
 from sonocad.cohort.case import Region
 from sonocad.errors import Refusal, SonocadError, root_cause
@@ -73,9 +73,9 @@ class Config:
         """
         files = [_config_file(folder, name) for name in (*_LAYERS[workflow], *overlays)]
         overrides = dict(overrides or {})
-        defaults = ConfigParser.load_config_files(files[: len(_LAYERS[workflow])])
+        defaults = IMPLIED_SETTINGS[workflow] | ConfigParser.load_config_files(files[: len(_LAYERS[workflow])])
         try:
-            content = ConfigParser.load_config_files(files)
+            content = IMPLIED_SETTINGS[workflow] | ConfigParser.load_config_files(files)
         except (ValueError, KeyError, IndexError, AttributeError, TypeError) as error:
             raise Refusal(f"An overlay among {', '.join(map(str, overlays))} cannot be applied: {error}") from error
         if workflow != "train":

@@ -11,9 +11,27 @@ from jsonschema import Draft202012Validator
 
 from sonocad.cohort.case import Region
 
-_TEXTS = ("dataset_dir", "output_dir", "feature_cache", "start_from", "label", "positive", "test_from", "hold_out")
+_TEXTS = (
+    "dataset_dir",
+    "output_dir",
+    "feature_cache",
+    "start_from",
+    "label",
+    "positive",
+    "test_from",
+    "hold_out",
+    "images",
+    "sheet",
+)
 TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
+
+IMPLIED_SETTINGS: dict[str, dict[str, Any]] = {
+    "train": {"images": None, "sheet": None},
+    "inference": {"images": None, "sheet": None, "dicom": False},
+    "evaluate": {"images": None, "sheet": None},
+}
+"""What each workflow takes whether or not its file lists it, so that a stored run gains a later version's options."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
 _SET_BY_HOSTS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
@@ -26,7 +44,7 @@ _SHARED: dict[str, Any] = {
     **dict.fromkeys(_TEXTS, _TEXT),
     **dict.fromkeys(("columns", "merge", "where"), _PAIRS),
     **dict.fromkeys(("epochs", "batch_size", "val_interval", "checkpoint_every"), _COUNT),
-    **dict.fromkeys(("overwrite", "distinct_patients"), _FLAG),
+    **dict.fromkeys(("overwrite", "distinct_patients", "dicom"), _FLAG),
     "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},
     "region": {"enum": list(get_args(Region)), "description": "left as the bundle's config has it"},
     "mask_value": {"type": ["integer", "null"], "description": "a whole number"},

@@ -11,7 +11,7 @@ from typing import Any
 
 from sonocad import __version__
 from sonocad.bundle import Config
-from sonocad.bundle.settings import SET_BY_THE_RUNNER, TEXT_SETTINGS
+from sonocad.bundle.settings import IMPLIED_SETTINGS, SET_BY_THE_RUNNER, TEXT_SETTINGS
 from sonocad.bundle.weights import RECORD
 from sonocad.cohort import Case, DataOptions
 from sonocad.evaluation.scoring import named_figures
@@ -34,7 +34,17 @@ _PACKAGES = (
     "pydicom",
 )
 OF_THE_MACHINE = frozenset(
-    {"dataset_dir", "output_dir", "feature_cache", "start_from", "bundle_root", "device", "overwrite", "workers"}
+    {
+        "dataset_dir",
+        "images",
+        "output_dir",
+        "feature_cache",
+        "start_from",
+        "bundle_root",
+        "device",
+        "overwrite",
+        "workers",
+    }
 )
 """Settings that say where and how a job runs. They may hold private paths, and may change on a resume."""
 
@@ -85,7 +95,8 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
     if (config.folder / "LICENSE").is_file():
         shutil.copyfile(config.folder / "LICENSE", folder / "LICENSE")
     configs = folder / "configs"
-    defaults, trained = read_json(configs / "train.json"), config.model_settings(model.fitted_sizes())
+    defaults = IMPLIED_SETTINGS["train"] | read_json(configs / "train.json")
+    trained = config.model_settings(model.fitted_sizes())
     # The user's text stays out, since MONAI would evaluate some of it. run.json has it.
     reset = {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
     write_json(configs / "train.json", config.content | trained | reset)

@@ -1,0 +1,36 @@
+"""The `sonocad` command. It turns options into config overrides; the bundle's config does the rest.
+
+Slow imports wait inside the commands, so that `--help` answers at once.
+"""
+
+from typing import Annotated
+
+import typer
+
+from sonocad import __version__
+from sonocad.cli import cohort, label, predict, results, sharing, training
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for module in training, cohort, predict, results, label, sharing:
+    for command in module.COMMANDS:
+        app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"sonocad {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _about(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    """Diagnostic models from ultrasound and MR scans. Research software, not a medical device.
+
+    Exit status 0: done. 1: finished, but some inputs failed. 2: refused.
+    """
+
+
+def main() -> None:
+    app(prog_name="sonocad")

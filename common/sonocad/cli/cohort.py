@@ -1,0 +1,100 @@
+"""`check` and `features`, which need no model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sonocad.cli.options import (
+    Data,
+    MaskValue,
+    parse_settings,
+    parse_value,
+    run,
+)
+from sonocad.cli.table import Table, table_options
+
+
+@table_options(labelled=True)
+def check(
+    data: Data,
+    json_file: Annotated[
+        Path | None, typer.Option("--json", metavar="FILE", help="Write every finding and duplicate group as JSON.")
+    ] = None,
+    page: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page of thumbnails.")] = None,
+    mask_value: MaskValue = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files that this command did not write.")
+    ] = False,
+    *,
+    table: Table,
+) -> None:
+    """Audit a cohort: broken files, duplicates, leaks between folds, burned-in marks and shortcuts."""
+    from sonocad import workflows
+    from sonocad.cohort import DataOptions
+
+    def job() -> int:
+        options = DataOptions.from_settings(table() | {"mask_value": mask_value})
+        return workflows.check(data, options, json_file=json_file, page=page, overwrite=overwrite)
+
+    run(job)
+
+
+@table_options(labelled=False)
+def features(
+    data: Data,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.csv", help="The table to write.")],
+    bin_width: Annotated[
+        float | None, typer.Option(metavar="N", help="The width of a grey level, in the image's units. Default: 25.")
+    ] = None,
+    bin_count: Annotated[int | None, typer.Option(metavar="N", help="A fixed number of grey levels instead.")] = None,
+    filters: Annotated[
+        str | None, typer.Option(metavar="log,wavelet", help="Describe these filtered images too.")
+    ] = None,
+    normalize: Annotated[bool, typer.Option("--normalize", help="Give each image mean 0 and deviation 1.")] = False,
+    resample: Annotated[
+        str | None, typer.Option(metavar="MM", help="A new pixel spacing: one number, or ROW,COLUMN.")
+    ] = None,
+    params: Annotated[
+        Path | None, typer.Option(metavar="FILE.yaml", help="A PyRadiomics parameter file. Options override it.")
+    ] = None,
+    engine: Annotated[
+        str | None, typer.Option(metavar="NAME", help="sonocad, or pyradiomics, which also takes volumes.")
+    ] = None,
+    mask_value: MaskValue = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change any radiomics setting: sigmas=0.5,1."),
+    ] = None,
+    workers: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Processes. Default: one for each core.")
+    ] = None,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace FILE.csv and its settings.")] = False,
+    *,
+    table: Table,
+) -> None:
+    """Write the radiomic features of each row's region, with PyRadiomics's names and values."""
+    from sonocad import radiomics
+    from sonocad.cohort import DataOptions
+    from sonocad.radiomics.table import write_features
+
+    def job() -> int:
+        options = {
+            "bin_width": bin_width,
+            "bin_count": bin_count,
+            "filters": filters,
+            "normalize": normalize or None,
+            "resample": resample and parse_value(resample),
+            "engine": engine,
+            "mask_value": mask_value,
+        }
+        given = parse_settings(settings) | {key: value for key, value in options.items() if value is not None}
+        chosen = radiomics.Settings.from_options(given, parameter_file=params)
+        rows = DataOptions.from_settings(table())
+        keep = [params] if params else []
+        return write_features(data, output, chosen, rows, overwrite=overwrite, processes=workers, keep=keep)
+
+    run(job)
+
+
+COMMANDS = check, features

@@ -1,0 +1,92 @@
+"""What the commands share: arguments, the reading of values, and the way to run a job."""
+
+import ast
+import json
+import logging
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sonocad.boundary import exit_status
+from sonocad.errors import Refusal
+
+if TYPE_CHECKING:
+    from sonocad.bundle import Config
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A run, a trained bundle folder, breast-lesion or sjogren-grade.")
+]
+Data = Annotated[
+    Path,
+    typer.Argument(metavar="DATA", help="A CSV or xlsx table, a folder with cases.csv, or one subfolder per class."),
+]
+Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
+MaskValue = Annotated[int | None, typer.Option(metavar="N", help="The label to take from masks that hold several.")]
+Overlays = Annotated[
+    list[str] | None,
+    typer.Option("--overlay", metavar="CONFIG", help="A config to lay on top: paper, or a path."),
+]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the config: epochs=80."),
+]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command left in DIR.")]
+
+
+def load_config(
+    bundle: str,
+    workflow: str,
+    options: dict[str, Any],
+    settings: dict[str, Any],
+    last: dict[str, Any] | None = None,
+    **layers: Any,
+) -> "Config":
+    from sonocad.bundle import Config, locate_bundle
+
+    given = {key: value for key, value in options.items() if value is not False and value not in (None, {}, ())}
+    return Config.load(locate_bundle(bundle), workflow, overrides=settings | given | (last or {}), **layers)
+
+
+def parse_pairs(option: str, items: Sequence[str] | None) -> dict[str, str]:
+    if bad := [item for item in items or () if "=" not in item]:
+        raise Refusal(f"{option} {item!r} needs the form NAME=VALUE." for item in bad)
+    return {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in items or ())}
+
+
+def parse_settings(settings: Sequence[str] | None) -> dict[str, Any]:
+    return {key: parse_value(text) for key, text in parse_pairs("--set", settings).items()}
+
+
+def parse_several(text: str) -> list[Any]:
+    """Values between commas. One that is a list itself stands in brackets."""
+    values = parse_value(f"[{text}]")
+    return values if isinstance(values, list) else [parse_value(part.strip()) for part in text.split(",")]
+
+
+def parse_value(text: str) -> Any:
+    """A number, list or mapping if it reads as one, and otherwise the text itself."""
+    try:
+        return json.loads(text)
+    except ValueError:
+        pass
+    try:
+        return text if "#" in text else ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
+
+
+def run(job: Callable[[], int]) -> None:
+    logger, handler = logging.getLogger("sonocad"), logging.StreamHandler(sys.stdout)
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    # Ignite logs every exception on its way out, in addition to our own message.
+    logging.getLogger("ignite").setLevel(logging.CRITICAL)
+    # MONAI logs to the root logger here and there, which would give it a handler that repeats every line of ours.
+    logging.basicConfig(handlers=[logging.NullHandler()])
+    try:
+        raise typer.Exit(exit_status(job))
+    finally:
+        logger.removeHandler(handler)

@@ -1,0 +1,40 @@
+"""`predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sonocad.cli.options import (
+    Model,
+    Output,
+    Overwrite,
+    Settings,
+    load_config,
+    parse_settings,
+    run,
+)
+from sonocad.cli.table import Table, table_options
+
+
+@table_options(labelled=False)
+def predict(
+    model: Model,
+    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or tables.")],
+    output: Output,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    *,
+    table: Table,
+) -> None:
+    """Predict new scans, each frame of a cine by itself."""
+    from sonocad import workflows
+
+    def job() -> int:
+        options = table() | {"output_dir": output, "overwrite": overwrite}
+        return workflows.predict(load_config(model, "inference", options, parse_settings(settings)), inputs)
+
+    run(job)
+
+
+COMMANDS = (predict,)

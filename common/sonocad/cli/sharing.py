@@ -1,0 +1,3 @@
+"""`pack` and `onnx`."""
+
+COMMANDS = ()

@@ -1,0 +1,55 @@
+"""The options that say how to read a table, for every command that reads one."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from sonocad.cli.options import parse_pairs
+
+Table = Callable[[], dict[str, Any]]
+"""Gives the options as settings. A command calls it inside its job, where a refusal is caught."""
+
+_Several = list[str] | None
+_OF_ANY_TABLE = {
+    "columns": Annotated[
+        _Several, typer.Option("--column", metavar="OURS=YOURS", help="Your name for a column: patient=MRN.")
+    ],
+    "images": Annotated[Path | None, typer.Option(metavar="DIR", help="Find each row's scans in this folder tree.")],
+    "sheet": Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")],
+}
+_OF_LABELS = {
+    "label": Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds the classes.")],
+    "merge": Annotated[_Several, typer.Option(metavar="OLD=NEW", help="Count one class as another.")],
+    "drop": Annotated[_Several, typer.Option(metavar="CLASS", help="Leave out the rows of a class.")],
+    "where": Annotated[
+        _Several, typer.Option(metavar="COLUMN=VALUE", help="Keep only the rows with this value: joint=MCP.")
+    ],
+}
+_PAIRS = {"columns": "--column", "merge": "--merge", "where": "--where"}
+
+
+def table_options(*, labelled: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Put these options in the place of a command's parameter `table`. Typer has no groups of options."""
+    options = (_OF_LABELS if labelled else {}) | _OF_ANY_TABLE
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_options(**arguments: Any) -> None:
+            given = {name: value for name in options if (value := arguments.pop(name))}
+            command(**arguments, table=lambda: {name: _setting(name, value) for name, value in given.items()})
+
+        own = [one for one in inspect.signature(command).parameters.values() if one.name != "table"]
+        kind = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(name, kind, default=None, annotation=hint) for name, hint in options.items()]
+        with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+        return with_options
+
+    return decorate
+
+
+def _setting(name: str, value: Any) -> Any:
+    return parse_pairs(_PAIRS[name], value) if name in _PAIRS else value

@@ -1,0 +1,99 @@
+"""`demo` and `train`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from sonocad.cli.options import (
+    Data,
+    Output,
+    Overlays,
+    Overwrite,
+    Settings,
+    load_config,
+    parse_pairs,
+    parse_settings,
+    parse_several,
+    parse_value,
+    run,
+)
+from sonocad.cli.table import Table, table_options
+
+if TYPE_CHECKING:
+    from sonocad.bundle import Config
+
+
+def demo(
+    output: Output = Path("demo"),
+    bundle: Annotated[str, typer.Option(metavar="NAME", help="The bundle to try.")] = "gss",
+    overlays: Overlays = None,
+    settings: Settings = None,
+) -> None:
+    """Simulate a cohort, train on it, predict new scans and write a report."""
+    from sonocad import workflows
+    from sonocad.bundle import locate_bundle
+
+    run(
+        lambda: workflows.demo(
+            locate_bundle(bundle), output, overlays=overlays or (), overrides=parse_settings(settings)
+        )
+    )
+
+
+@table_options(labelled=True)
+def train(
+    bundle: Annotated[
+        str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as generalist, or its folder.")
+    ],
+    data: Data,
+    output: Output,
+    positive: Annotated[str | None, typer.Option(metavar="CLASS", help="The class to detect.")] = None,
+    folds: Annotated[
+        str | None, typer.Option(metavar="0,1", help="Run only these folds, and keep the first one's model.")
+    ] = None,
+    test_from: Annotated[
+        str | None,
+        typer.Option(metavar="DATE", help="Instead of folds: test on the patients first seen from this day."),
+    ] = None,
+    hold_out: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Make each value of a column, such as site, a fold.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Train each combination of these values in DIR, and compare them."),
+    ] = None,
+    start_from: Annotated[str | None, typer.Option(metavar="RUN", help="Fine-tune this earlier run.")] = None,
+    overlays: Overlays = None,
+    settings: Settings = None,
+    overwrite: Overwrite = False,
+    *,
+    table: Table,
+) -> None:
+    """Cross-validate a bundle, then fit the final model. The same command resumes an interrupted run."""
+    from sonocad import workflows
+
+    def job() -> int:
+        options = table() | {
+            "dataset_dir": data,
+            "output_dir": output,
+            "positive": positive,
+            "folds": folds and parse_value(folds),
+            "test_from": test_from,
+            "hold_out": hold_out,
+            "start_from": start_from,
+            "overwrite": overwrite,
+        }
+
+        def load(more: dict[str, Any]) -> "Config":
+            layers = {"overlays": overlays or (), "presets": {"folds": "all"}}
+            return load_config(bundle, "train", options, parse_settings(settings), more, **layers)
+
+        if values := {key: parse_several(text) for key, text in parse_pairs("--vary", vary).items()}:
+            return workflows.vary(load, values, output)
+        return workflows.train(load({}))
+
+    run(job)
+
+
+COMMANDS = demo, train
