@@ -1,7 +1,7 @@
 """What a network's frozen blocks make of the training images, worked out once."""
 
-import tempfile
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from monai.data import Dataset
 
 from sonocad.networks.precision import cpu_autocast
 from sonocad.networks.transfer import TransferNet
+from sonocad.shelf import Shelf
 
 _BATCH = 16
 
@@ -27,25 +28,25 @@ def view(image: torch.Tensor, row: int, number: int) -> torch.Tensor:
     return F.grid_sample(image[None], grid, padding_mode="reflection", align_corners=False)[0]
 
 
-@torch.no_grad()
-def frozen_outputs(network: TransferNet, dataset: Dataset, *, unfrozen: int, views: int, folder: Path) -> np.ndarray:
-    """(row, view, channel, ...) in a nameless file, since early blocks give more than memory holds."""
+def frozen_outputs(
+    network: TransferNet, dataset: Dataset, *, unfrozen: int, views: int, folder: Path
+) -> Shelf[np.ndarray]:
+    """(view, channel, ...) for each row. Early blocks give more than memory holds."""
     frozen, device = network.parts(unfrozen)[0].eval(), network.task_json.device
-    stored: Any = None
-    for start in range(0, len(dataset), _BATCH):
-        rows = range(start, min(start + _BATCH, len(dataset)))
+
+    @torch.no_grad()
+    def outputs(rows: range) -> np.ndarray:
         images = [torch.as_tensor(dataset[row]["image"]).as_subclass(torch.Tensor) for row in rows]
+        of_views = []
         for number in range(views):
             batch = torch.stack([view(image, row, number) for image, row in zip(images, rows, strict=True)])
             with cpu_autocast():
-                outputs = frozen(batch.to(device)).float()
-            outputs = outputs if unfrozen else outputs.mean((2, 3), keepdim=True)
-            if stored is None:
-                folder.mkdir(parents=True, exist_ok=True)
-                with tempfile.TemporaryFile(dir=folder) as file:
-                    stored = np.memmap(file, np.float16, "w+", shape=(len(dataset), views, *outputs.shape[1:]))
-            stored[start : rows.stop, number] = outputs.cpu().numpy()
-    return stored
+                maps = frozen(batch.to(device)).float()
+            of_views.append(maps if unfrozen else maps.mean((2, 3), keepdim=True))
+        return torch.stack(of_views, 1).half().contiguous().cpu().numpy()
+
+    batches = (range(len(dataset))[start : start + _BATCH] for start in range(0, len(dataset), _BATCH))
+    return Shelf(chain.from_iterable(map(outputs, batches)), folder)
 
 
 class FrozenRows(torch.utils.data.Dataset):

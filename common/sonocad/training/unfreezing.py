@@ -13,6 +13,7 @@ from sonocad.heads.search import Choice, inner_folds
 from sonocad.images import read_header
 from sonocad.networks.decision import Threshold
 from sonocad.networks.transfer import SCRATCH, TransferNet
+from sonocad.shelf import Shelf
 from sonocad.training.frozen import FrozenRows, frozen_outputs
 from sonocad.training.runner import Workspace
 
@@ -100,7 +101,7 @@ class Unfreezing:
         self.states[backbone, trial] = state
         if trial is not None:
             outputs, device = self._frozen((backbone, unfrozen)), network.task_json.device
-            views = (torch.tensor(outputs[row, :2]).float().to(device) for row in self.folds[trial][1])
+            views = (torch.tensor(outputs[row][:2]).float().to(device) for row in self.folds[trial][1])
             logits = torch.stack([network(both, unfrozen)["logits"].mean(0).cpu() for both in views])
             self.logits.setdefault((backbone, unfrozen), []).append(logits)
 
@@ -138,7 +139,7 @@ class Unfreezing:
         choice = self._choice(candidate)
         return choice.brier if self.criterion == "brier" else -choice.accuracy
 
-    def _frozen(self, candidate: Candidate) -> np.ndarray:
+    def _frozen(self, candidate: Candidate) -> Shelf[np.ndarray]:
         if candidate not in (memory := self.workspace.memory):
             options: dict[str, Any] = {"unfrozen": candidate[1], "views": self.views, "folder": self.cache_dir}
             memory[candidate] = frozen_outputs(self.network, self.dataset, **options)

@@ -1,10 +1,10 @@
 """The training cases of one generalist, and what its stages work out about them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -22,7 +22,10 @@ from sonocad.networks.generalist.inferer import scored_views
 from sonocad.networks.generalist.model import MEMBERS, Ensemble, unmirror
 from sonocad.networks.generalist.views import Scene, View
 from sonocad.parallel import each
+from sonocad.shelf import Shelf
 from sonocad.training.runner import Workspace
+
+Result = TypeVar("Result")
 
 MOST_LESIONS = 2
 """Of one scan, for reference crops."""
@@ -54,7 +57,7 @@ class Bench:
         self.network, self.dataset, self.workspace = network, dataset, workspace
         self.views, self.seed = max(views, scored_views(network)), seed
         self.items = dataset.data
-        self._tokens: dict[str, torch.Tensor] = {}
+        self._tokens: dict[str, Shelf[np.ndarray]] = {}
         outlined = {item["group"] for item in self.items if item["has_target"]}
         if network.outlines and 0 < len(outlined) < MEMBERS:
             raise Refusal(
@@ -77,12 +80,19 @@ class Bench:
         would fragment the heap by gigabytes.
         """
         rows = torch.empty(0)
-        for index, row in enumerate(each(function, range(count))):
+        for index, row in enumerate(self._each(function, count)):
             if index == 0:
                 rows = torch.empty(count, *row.shape, dtype=row.dtype)
             rows[index] = row
-            self.workspace.report((index + 1) / count, f"{index + 1} of {count}")
         return rows
+
+    def _each(self, function: Callable[[int], Result], count: int) -> Iterator[Result]:
+        for done, result in enumerate(each(function, range(count)), 1):
+            yield result
+            self.workspace.report(done / count, f"{done} of {count}")
+
+    def _shelve(self, function: Callable[[int], Result], count: int) -> Shelf[Result]:
+        return Shelf(self._each(function, count), getattr(self.dataset, "cache_dir", None))
 
     @cached_property
     def empty_class(self) -> int:
@@ -99,7 +109,7 @@ class Bench:
         return deal(strata, [item["group"] for item in self.items], count=count, seed=self.seed)
 
     @cached_property
-    def examples(self) -> list[Example]:
+    def examples(self) -> Shelf[Example]:
         parts = self.parts(MEMBERS)
 
         def example(index: int) -> Example:
@@ -110,7 +120,7 @@ class Bench:
             usable = known and (mask.any() or not item["has_target"])
             return Example(Scene.of(item["image"]), mask if usable else None, item["label"], parts[index])
 
-        return list(each(example, range(len(parts))))
+        return self._shelve(example, len(parts))
 
     @cached_property
     def whole_shots(self) -> list[Shot]:
@@ -122,10 +132,11 @@ class Bench:
         ]
 
     @cached_property
-    def first_pass(self) -> list[np.ndarray]:
+    def first_pass(self) -> Shelf[np.ndarray]:
         """Each example's maps, for all its whole views, from the finder that has not seen it."""
-        tokens, finder = self.tokens("finder").unflatten(0, (-1, self.views)), self.network.finder.eval()
-        return list(each(lambda index: finder.maps(tokens[index], self.examples[index].part), range(len(tokens))))
+        finder, shots = self.network.finder.eval(), torch.arange(len(self.whole_shots)).view(-1, self.views)
+        self.project("finder")
+        return self._shelve(lambda i: finder.maps(self.tokens("finder", shots[i]), self.examples[i].part), len(shots))
 
     @cached_property
     def crop_shots(self) -> list[Shot]:
@@ -158,13 +169,23 @@ class Bench:
             lambda shot: self.features(shot).tokens.flatten(0, 1)[::7].clone(), shots[:: len(shots) // 300 | 1]
         )
         self._ensemble(part).projection.fit(torch.cat(list(sample)))
-        self.tokens(part)
+        self.project(part)
 
-    def tokens(self, part: str) -> torch.Tensor:
+    def project(self, part: str) -> None:
+        """Work out the decoders' input for each shot, unless that has been done."""
         if part not in self._tokens:
             ensemble, shots = self._ensemble(part), self.shots(part)
-            self._tokens[part] = self.stack(lambda i: ensemble.tokens(self.features(shots[i])), len(shots))
-        return self._tokens[part]
+
+            def bits(index: int) -> np.ndarray:
+                # NumPy has no bfloat16.
+                return ensemble.tokens(self.features(shots[index])).cpu().view(torch.int16).numpy()
+
+            self._tokens[part] = self._shelve(bits, len(shots))
+
+    def tokens(self, part: str, shots: torch.Tensor) -> torch.Tensor:
+        """What `project` gave for these shots, in their shape."""
+        rows = np.stack([self._tokens[part][index] for index in shots.flatten().tolist()])
+        return torch.from_numpy(rows).view(torch.bfloat16).unflatten(0, shots.shape)
 
     def _ensemble(self, part: str) -> Ensemble:
         return self.network.finder if part == "finder" else self.network.refiner

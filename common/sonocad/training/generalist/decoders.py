@@ -25,14 +25,15 @@ class MemberBatches:
         return self.steps
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        tokens, (masks, pools) = self.bench.tokens(self.part), self._targets
+        self.bench.project(self.part)
+        masks, pools = self._targets
         needed = self.steps * self.batch_size
         orders = [
             torch.cat([pool[torch.randperm(len(pool))] for _ in range(needed // len(pool) + 1)])[:needed]
             for pool in pools
         ]
         for chosen in torch.stack(orders).split(self.batch_size, dim=1):
-            yield {"image": tokens[chosen], "mask": masks[chosen] / 255}
+            yield {"image": self.bench.tokens(self.part, chosen), "mask": masks[chosen] / 255}
 
     @cached_property
     def _targets(self) -> tuple[torch.Tensor, list[torch.Tensor]]:

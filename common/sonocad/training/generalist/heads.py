@@ -71,21 +71,27 @@ def fit_heads(*, bench: Bench, threshold: Threshold) -> None:
 
 def _scene_rows(bench: Bench, targets: torch.Tensor) -> _Rows:
     shots = bench.whole_shots
-    maps = [view for views in bench.first_pass for view in views] if bench.network.outlines else [None] * len(shots)
-    values = bench.stack(lambda index: describe_scene(bench.features(shots[index]), maps[index]), len(shots))
+    first_pass = bench.first_pass if bench.network.outlines else None
+
+    def describe_shot(index: int) -> torch.Tensor:
+        maps = first_pass[shots[index].example][index % bench.views] if first_pass else None
+        return describe_scene(bench.features(shots[index]), maps)
+
+    values = bench.stack(describe_shot, len(shots))
     example = torch.tensor([shot.example for shot in shots])
     return _Rows(values, example, targets[example], torch.ones(values.shape[1]))
 
 
 def _crop_rows(bench: Bench, targets: torch.Tensor) -> tuple[_Rows, torch.Tensor, torch.Tensor]:
     """Fit the judge. Gives the crops' rows, and each example's best candidate with its log-odds of being real."""
-    network, shots, tokens = bench.network, bench.crop_shots, bench.tokens("refiner")
+    network, shots = bench.network, bench.crop_shots
+    bench.project("refiner")
 
     def look(index: int) -> torch.Tensor:
         """Whether the crop holds a real lesion (-1 if unknown), then its evidence, then its descriptor."""
         shot = shots[index]
         example, features = bench.examples[shot.example], bench.features(shot)
-        (maps,) = network.refiner.maps(tokens[index][None], example.part)
+        (maps,) = network.refiner.maps(bench.tokens("refiner", torch.tensor([index])), example.part)
         if shot.candidate is None:
             row = np.r_[1, np.zeros(EVIDENCE), describe(features, cored(maps[0]), shot.view, example.scene)]
         else:
