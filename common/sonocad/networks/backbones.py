@@ -49,7 +49,6 @@ BACKBONES = {
     "vgg16": Backbone("vgg16.tv_in1k", 512, ("features.10", "features.17", "features.24")),
     "xception": Backbone("legacy_xception.tf_in1k", 2048, ("block2", "block4", "block12")),
 }
-BLOCKS = 4
 
 _CONTAINERS = ("features", "blocks", "stages")
 _HEADS = ("global_pool", "pre_logits", "head", "avgpool", "class_layers")
@@ -74,7 +73,7 @@ class ToImageNet(nn.Module):
 
 
 def build_blocks(name: str, *, pretrained: bool) -> nn.Sequential:
-    """The backbone as `BLOCKS` blocks. Without `pretrained` it is only the frame for a stored model's weights."""
+    """The backbone as four blocks. Without `pretrained` it is only the frame for a stored model's weights."""
     import timm
 
     if name not in BACKBONES:

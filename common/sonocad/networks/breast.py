@@ -13,6 +13,7 @@ from torch import nn
 from sonocad.errors import Refusal
 from sonocad.heads import Classifier, Fitted, Reduction
 from sonocad.networks.autoencoder import LesionAutoEncoder
+from sonocad.networks.export import MIRROR, STANDARDISED, Network
 from sonocad.networks.model import Model, Output, Sizes
 from sonocad.networks.texture import texture
 from sonocad.radiomics import Settings
@@ -90,6 +91,24 @@ class BreastModel(Model):
 
     def forward(self, image: torch.Tensor, tasks: Collection[str] = ()) -> dict[str, torch.Tensor]:
         return {"mask": self.autoencoder(image)[0]}
+
+    def networks(self) -> dict[str, Network]:
+        diagnosis = (
+            "Take the largest lesion's radiomics, and the mean of `latent` over it.",
+            "Select, scale and embed these features, and run the random forest.",
+        )
+        autoencoder = Network(
+            run=self.autoencoder,
+            shape=(1, *self.image_size),
+            takes=f"The preprocessed scan's first channel, resized, {STANDARDISED}.",
+            gives={"mask": "Logits of the lesion.", "latent": "The latent features."},
+            then=(
+                MIRROR,
+                f"The lesion is where the sigmoid of `mask` exceeds 0.5, if that is {_LEAST_LESION:.1%} of the scan.",
+                *diagnosis * ("probabilities" in self.outputs),
+            ),
+        )
+        return {"autoencoder": autoencoder}
 
     def restart(self) -> None:
         """Forget what the autoencoder has learnt from scans."""

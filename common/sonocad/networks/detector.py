@@ -98,9 +98,34 @@ class Detector(nn.Module):
         scores, order = found["scores" if self.two_stage else "labels_scores"].sort(descending=True)
         return self._turned(found["boxes"].float())[order], scores.float()
 
-    def _run(self, images: torch.Tensor, targets: Any) -> Any:
+    def traceable(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """`forward` on a batch of one. MONAI selects boxes in Python loops, which a tracer would freeze."""
+        if self.two_stage:
+            return self(images[0])
+        from torchvision import ops
+
+        retinanet, (rows, columns) = self.detector, images.shape[-2:]
+        padded = F.pad(images, (0, (_STRIDE - columns % _STRIDE) % _STRIDE, 0, (_STRIDE - rows % _STRIDE) % _STRIDE))
+        maps = retinanet.network(padded)
+        (logits,), (shifts,) = maps[retinanet.cls_key], maps[retinanet.box_reg_key]
+        (anchors,) = self._anchor_generator()(padded, [logits])
+        shifts = shifts[0].permute(1, 2, 0).reshape(-1, 4)
+        boxes = ops.clip_boxes_to_image(
+            self._turned(retinanet.box_coder.decode_single(shifts, anchors)), (rows, columns)
+        )
+        scores = logits[0].permute(1, 2, 0).flatten().sigmoid()
+        usable = (scores > _LEAST_SCORE) & (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
+        boxes, scores = boxes[usable], scores[usable]
+        best = ops.nms(boxes, scores, retinanet.box_selector.nms_thresh)[:MOST_DETECTIONS]
+        return boxes[best], scores[best]
+
+    def _anchor_generator(self) -> Any:
         generator = (self.detector.rpn if self.two_stage else self.detector).anchor_generator
         generator.cell_anchors = [self._turned(torch.cat([-self.anchors, self.anchors], 1) / 2)]
+        return generator
+
+    def _run(self, images: torch.Tensor, targets: Any) -> Any:
+        self._anchor_generator()
         with nullcontext() if self.two_stage else _RETINANET_ANCHORS:
             return self.detector(list(images), targets)
 

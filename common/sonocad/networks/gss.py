@@ -9,6 +9,7 @@ from monai.networks.blocks import Convolution
 from torch import nn
 
 from sonocad.errors import Refusal
+from sonocad.networks.export import MIRROR, Network
 from sonocad.networks.grad_cam import Head
 from sonocad.networks.model import Model, Output, Sizes
 
@@ -71,6 +72,8 @@ class GssNet(Model):
         scheme: a key of `SCHEMES`. A task that the data cannot teach is left out of it.
     """
 
+    staged = False
+
     def __init__(self, *, filters: int = 16, scheme: str = "two_phase_class", sizes: Sizes | None = None) -> None:
         super().__init__(sizes)
         self.filters = filters
@@ -99,6 +102,17 @@ class GssNet(Model):
             elif self.decoder is not None:
                 outputs["mask"] = self.decoder(levels).float()
         return outputs
+
+    def networks(self) -> dict[str, Network]:
+        meanings = {"class": ("logits", "Class scores before calibration."), "mask": ("mask", "Logits of the gland.")}
+        unet = Network(
+            run=lambda image: tuple(self(image).values()),
+            shape=(1, "rows", "columns"),
+            takes="The preprocessed scan, as it is.",
+            gives=dict(meanings[task] for task in self.phases[0]),
+            then=(MIRROR, *["The gland is where the sigmoid of `mask` exceeds 0.5."] * (self.decoder is not None)),
+        )
+        return {"unet": unet}
 
     def last_convolution(self, image: torch.Tensor) -> tuple[torch.Tensor, Head]:
         """For Grad-CAM: the classifier's input, and the classifier."""

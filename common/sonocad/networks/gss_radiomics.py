@@ -1,6 +1,7 @@
 """The Sjögren study's radiomics arm: texture features of the gland, and a classifier chosen for them."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar
 
@@ -9,6 +10,7 @@ import torch
 
 from sonocad.errors import Refusal
 from sonocad.heads import Classifier, Fitted, Reduction
+from sonocad.networks.export import STANDARDISED, Network
 from sonocad.networks.gss import GssNet
 from sonocad.networks.inferer import MirrorInferer
 from sonocad.networks.model import Model, Output, Sizes, region_output
@@ -89,6 +91,14 @@ class GssRadiomics(Model):
 
     def forward(self, image: torch.Tensor, tasks: Collection[str] | None = None) -> dict[str, torch.Tensor]:
         return self.segmenter(image, tasks) if self.segmenter else {}
+
+    def networks(self) -> dict[str, Network]:
+        if self.segmenter is None:
+            return {}
+        unet = self.segmenter.networks()["unet"]
+        takes = f"The preprocessed scan's first channel, resized, {STANDARDISED}."
+        diagnosis = "The diagnosis is no network's: radiomics of the gland, their selection, and a classifier."
+        return {"unet": replace(unet, shape=(1, *self.image_size), takes=takes, then=(*unet.then, diagnosis))}
 
     @torch.no_grad()
     def outline(self, scene: torch.Tensor) -> dict[str, torch.Tensor]:

@@ -13,6 +13,7 @@ from sonocad.cohort.labels import Task
 from sonocad.errors import Refusal
 from sonocad.heads import Fitted
 from sonocad.networks.decision import Decision
+from sonocad.networks.export import Network, Traceable, tracing
 
 Output = Literal["probabilities", "mask", "boxes"]
 Sizes = Mapping[str, Any]
@@ -48,6 +49,8 @@ class Model(nn.Module):
     """
 
     task_json: torch.Tensor
+    staged = True
+    """False for a model that is one network on the preprocessed image, with nothing fitted outside it."""
 
     def __init__(self, sizes: Sizes | None = None) -> None:
         super().__init__()
@@ -86,6 +89,19 @@ class Model(nn.Module):
             if isinstance(head, Fitted)
             for name, _ in head.named_buffers(recurse=False)
         ]
+
+    def networks(self) -> dict[str, Network]:
+        """The networks that can be exported, by name, in the order in which they run."""
+        return {}
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """What `torch.jit.script`, and so MONAI's `ckpt_export`, takes in this model's place."""
+        if self.staged:
+            raise Refusal("This model has stages outside PyTorch, so it has no TorchScript form. Try `sonocad onnx`.")
+        (network,) = self.networks().values()
+        with tracing():
+            example = network.example().to(self.task_json.device)
+            return nn.Sequential(torch.jit.trace(Traceable(self, network), example, check_trace=False))
 
     def fetch_weights(self) -> None:
         """Download the pretrained weights of later stages, so that a failure comes before any training."""

@@ -8,6 +8,7 @@ import torch
 from sonocad.contour.features import FEATURES, lesion_features
 from sonocad.heads import Logistic
 from sonocad.heads.belief import BeliefNetwork
+from sonocad.networks.export import Network
 from sonocad.networks.model import Model, Output, Sizes, region_output
 from sonocad.transforms.lesion import OUTLINED
 
@@ -31,6 +32,20 @@ class ParotidModel(Model):
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return self.head(features)
+
+    def networks(self) -> dict[str, Network]:
+        if not (isinstance(self.head, BeliefNetwork) and self.sizes["classes"]):
+            return {}
+        belief = Network(
+            run=self.head,
+            input="features",
+            shape=(len(FEATURES),),
+            dtype=torch.float64,
+            takes="`sonocad.contour.features.lesion_features` of the contour's largest slice, with the area in "
+            f"{'mm²' if self.pixel_area else 'pixels'}: {', '.join(FEATURES)}.",
+            gives={"logits": "Class scores before calibration."},
+        )
+        return {"belief_network": belief}
 
     @staticmethod
     def measure(scene: torch.Tensor) -> tuple[torch.Tensor, float]:

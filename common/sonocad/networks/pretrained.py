@@ -14,7 +14,8 @@ def load_pretrained(name: str, *, sha256: str | None = None, num_classes: int = 
     import timm
 
     try:
-        backbone = timm.create_model(name, pretrained=True, num_classes=num_classes, **options)
+        options |= {"num_classes": num_classes, "pretrained_cfg_overlay": _cached(name)}
+        backbone = timm.create_model(name, pretrained=True, **options)
     except Exception as error:  # The hub's client and timm raise many kinds, and all mean the same here.
         raise Refusal(
             f"The pretrained weights {name!r} could not be loaded ({type(error).__name__}). They are downloaded "
@@ -26,6 +27,14 @@ def load_pretrained(name: str, *, sha256: str | None = None, num_classes: int = 
             "own backbone: download it again. To train on these weights, set backbone_sha256."
         )
     return backbone.eval().requires_grad_(False)
+
+
+def _cached(name: str) -> dict[str, str]:
+    """timm would ask the hub for news of cached weights too, each time that a model is opened."""
+    from huggingface_hub import try_to_load_from_cache
+
+    file = try_to_load_from_cache(f"timm/{name}", "model.safetensors")
+    return {"file": file} if isinstance(file, str) else {}
 
 
 def weights_digest(state: Mapping[str, torch.Tensor]) -> str:

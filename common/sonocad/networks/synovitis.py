@@ -9,6 +9,7 @@ import torch
 from sonocad.cohort import Box
 from sonocad.errors import Refusal
 from sonocad.networks.detector import Detector, fuse_boxes
+from sonocad.networks.export import MIRROR, STANDARDISED, Network
 from sonocad.networks.grad_cam import explain_call
 from sonocad.networks.grader import Grader
 from sonocad.networks.model import Model, Output, Sizes, region_output
@@ -68,6 +69,28 @@ class SynovitisModel(Model):
             return {}
         logits, *auxiliary = self.grader(image)
         return {"logits": logits} | ({"auxiliary": auxiliary} if auxiliary else {})
+
+    def networks(self) -> dict[str, Network]:
+        networks = {}
+        if self.detector is not None:
+            networks["detector"] = Network(
+                run=self.detector.traceable,
+                shape=(1, "rows", "columns"),
+                takes=f"The preprocessed scan's first channel, resized to {list(self.image_size)} times each of "
+                f"`scales`, {STANDARDISED}.",
+                gives={"boxes": "x0 y0 x1 y1 in the input's pixels, best first.", "box_scores": "From 0 to 1."},
+                then=("Fuse the boxes of all scales and mirror images. The best one counts from `least_score` up.",),
+            )
+        if self.grader is not None:
+            networks["grader"] = Network(
+                run=self.grader,
+                shape=(1, *self.window_size),
+                takes="The best box widened by `window_margin`, or without one the whole of the preprocessed scan's "
+                f"first channel, resized, {STANDARDISED}.",
+                gives={"logits": "Class scores before calibration."},
+                then=(MIRROR,),
+            )
+        return networks
 
     def fetch_weights(self) -> None:
         self.start_grader()

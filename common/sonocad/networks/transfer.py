@@ -10,6 +10,7 @@ from sonocad.cohort import Case
 from sonocad.errors import Refusal
 from sonocad.images import read_header
 from sonocad.networks.backbones import BACKBONES, build_blocks
+from sonocad.networks.export import MIRROR, Network
 from sonocad.networks.grad_cam import explain_call
 from sonocad.networks.model import Model, Output, Sizes
 
@@ -44,6 +45,7 @@ class TransferNet(Model):
 
     largest_crop: torch.Tensor
     """The longest side among the training images that came without a region."""
+    staged = False
 
     def __init__(
         self,
@@ -98,10 +100,21 @@ class TransferNet(Model):
         first = len(self.blocks) - unfrozen
         return self.blocks[:first], self.blocks[first:]
 
-    def forward(self, image: torch.Tensor, unfrozen: int | None = None) -> dict[str, torch.Tensor]:
-        """With `unfrozen`, the input is what the frozen blocks gave, and they are not run."""
+    def forward(self, image: torch.Tensor, unfrozen: int | None = None) -> Any:
+        """The logits. Training gives `unfrozen` and what the frozen blocks gave, and gets them by name."""
         blocks = self.blocks if unfrozen is None else self.parts(unfrozen)[1]
-        return {"logits": self.head(blocks(image.contiguous(memory_format=torch.channels_last))).float()}
+        logits = self.head(blocks(image.contiguous(memory_format=torch.channels_last))).float()
+        return logits if unfrozen is None else {"logits": logits}
+
+    def networks(self) -> dict[str, Network]:
+        classifier = Network(
+            run=self.forward,
+            shape=(1, *self.image_size),
+            takes="The preprocessed crop, as it is.",
+            gives={"logits": "Class scores before calibration."},
+            then=(MIRROR,),
+        )
+        return {"classifier": classifier}
 
     def predict(self, image: torch.Tensor, *, mirror: bool) -> dict[str, torch.Tensor]:
         features = self.blocks(torch.stack([image, image.flip(-1)]) if mirror else image[None])

@@ -33,9 +33,9 @@ class _Attention(nn.Module):
     def forward(self, tokens: torch.Tensor) -> torch.Tensor:
         normed = self.norm(tokens)
         # Keys from a grid of half the side cost a quarter as much.
-        coarse = F.avg_pool2d(normed.permute(0, 3, 1, 2), 2, ceil_mode=True).flatten(2).mT
+        coarse = F.avg_pool2d(normed.permute(0, 3, 1, 2), 2, ceil_mode=True).flatten(2).transpose(1, 2)
         keys, values = self.key_value(coarse).chunk(2, -1)
-        weights = (self.query(normed).flatten(1, 2) @ keys.mT / tokens.shape[-1] ** 0.5).softmax(-1)
+        weights = (self.query(normed).flatten(1, 2) @ keys.transpose(1, 2) / tokens.shape[-1] ** 0.5).softmax(-1)
         return tokens + self.out(weights @ values).view_as(tokens)
 
 

@@ -1,9 +1,9 @@
 """The frozen vision transformer."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -54,13 +54,21 @@ class Encoder(nn.Module):
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         """uint8 (batch, row, column) to (batch, 1 + tokens, channels), each block's output normalised."""
         device = self.get_buffer("_place").device
-        backbone = _running(self.name, self.sha256, device)
+        return self._through(_running(self.name, self.sha256, device), pixels, pixels.shape[-1])
+
+    def exact(self, side: int) -> Callable[[torch.Tensor], torch.Tensor]:
+        """`forward` for views of one size, on the CPU and in float32 throughout."""
+        _positions(self.name, self.sha256, side // self.patch)  # now, since a tracer would record the resampling
+        return partial(self._through, _pretrained(self.name, self.sha256), side=side)
+
+    def _through(self, backbone: Any, pixels: torch.Tensor, side: int) -> torch.Tensor:
+        device = backbone.cls_token.device
         mean, std = (torch.tensor(backbone.pretrained_cfg[key], device=device).view(3, 1, 1) for key in ("mean", "std"))
         image = (pixels.to(device)[:, None] / 255 - mean) / std
         dtype = backbone.cls_token.dtype
         tokens = backbone.patch_embed(image.to(dtype)).flatten(1, 2)
         tokens = torch.cat([backbone.cls_token.expand(len(tokens), -1, -1), tokens], 1)
-        tokens = tokens + _positions(self.name, self.sha256, pixels.shape[-1] // self.patch).to(tokens)
+        tokens = tokens + _positions(self.name, self.sha256, side // self.patch).to(tokens)
         chosen = []
         for index in range(max(self.blocks) + 1):
             if index < self.first_tuned:
@@ -68,7 +76,7 @@ class Encoder(nn.Module):
             else:
                 tokens = self.tuned[index - self.first_tuned](tokens.float())
             if index in self.blocks:
-                chosen.append(F.layer_norm(tokens.float(), tokens.shape[-1:]))
+                chosen.append(F.layer_norm(tokens.float(), (backbone.embed_dim,)))
         return torch.cat(chosen, -1)
 
     def features(self, scene: Scene, view: View) -> Features:

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from sonocad.heads import Logistic, Projection
+from sonocad.networks.export import Network
 from sonocad.networks.generalist.candidates import EVIDENCE, SHAPE, cored
 from sonocad.networks.generalist.decoder import SUBPIXELS, Decoder
 from sonocad.networks.generalist.encoder import Encoder, Features
@@ -41,6 +42,11 @@ class Ensemble(nn.Module):
         """What the decoders take, in a type that halves the memory of a training set."""
         with cpu_autocast():
             return (self.projection(features.tokens) * _COMPONENTS**0.5).bfloat16()
+
+    def exact(self, tokens: torch.Tensor) -> torch.Tensor:
+        """From the encoder's tokens to the mean of the members' maps, in float32 throughout."""
+        components = self.projection(tokens) * _COMPONENTS**0.5
+        return torch.stack([member(components) for member in self.members]).mean(0)
 
     @torch.no_grad()
     def maps(self, tokens: torch.Tensor, member: int | None = None) -> np.ndarray:
@@ -101,6 +107,34 @@ class Generalist(Model):
     def outputs(self) -> frozenset[Output]:
         names: dict[Output, int] = {"probabilities": self.sizes["classes"], "mask": self.outlines}
         return frozenset(name for name, taught in names.items() if taught)
+
+    def networks(self) -> dict[str, Network]:
+        diagnosis = "Pool the tokens, and run the kernel and logistic heads for the diagnosis and for `unfamiliar`."
+        passes = [("scan", "finder", self.scan_size, "The preprocessed scan", "Pick candidates from the maps.")]
+        if self.outlines:
+            outline = "Score each candidate, and paste the best ones' first maps back into the scan."
+            passes.append(("crop", "refiner", self.crop_size, "A square around a candidate", outline))
+        networks = {}
+        for view, decoder, side, source, then in passes:
+            networks[f"{view}_encoder"] = Network(
+                run=self.encoder.exact(side),
+                input="view",
+                shape=(side, side),
+                dtype=torch.uint8,
+                takes=f"{source}, or its mirror image, as `sonocad.networks.generalist.views.Scene` renders it.",
+                gives={"tokens": "The class token, then the patches row by row."},
+                then=("Round the tokens to 8 bits, on a square-root scale.", diagnosis),
+            )
+            if self.outlines:
+                networks[decoder] = Network(
+                    run=getattr(self, decoder).exact,
+                    input="patches",
+                    shape=(side // self.encoder.patch, side // self.encoder.patch, self.encoder.channels),
+                    takes=f"The tokens of {view}_encoder without the first, as (row, column, channel).",
+                    gives={"maps": "Logits of where the target is, and of whether there is one."},
+                    then=("Average with the mirror image's maps, flipped back.", then),
+                )
+        return networks
 
     def forward(self, inputs: torch.Tensor, tasks: Sequence[str]) -> Any:
         """The pass of the stage that trains "finder", "refiner" or "backbone". To predict, use the inferer."""
