@@ -19,6 +19,7 @@ from PIL import Image
 from scipy import ndimage
 from skimage.measure import find_contours
 
+from sonocad.contour.shapes import dice
 from sonocad.errors import ImageError
 from sonocad.transforms.dot_contour import DotContourToMask, PaintOutDots
 
@@ -64,10 +65,6 @@ def as_jpeg(scan: np.ndarray, quality: int) -> np.ndarray:
     file = io.BytesIO()
     Image.fromarray(scan.transpose(1, 2, 0)).save(file, "JPEG", quality=quality)
     return np.asarray(Image.open(file)).transpose(2, 0, 1)
-
-
-def dice(one: np.ndarray, other: np.ndarray) -> float:
-    return float(2 * np.logical_and(one, other).sum() / (one.sum() + other.sum()))
 
 
 def read_cases(table: Path, folds: list[str], *, every: int = 1) -> Iterator[tuple[np.ndarray, np.ndarray]]:

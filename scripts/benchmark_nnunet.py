@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from sonocad.cohort import Case, read_cohort
-from sonocad.evaluation.metrics import dice
+from sonocad.contour.shapes import dice
 from sonocad.files import read_json, write_json
 from sonocad.images import load_image
 from sonocad.transforms import reference_mask

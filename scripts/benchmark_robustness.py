@@ -20,7 +20,7 @@ from generalist_runs import read_rows
 from sonocad.bundle import Config
 from sonocad.cohort import Case, read_cohort
 from sonocad.cohort.inspection import bounding_box
-from sonocad.evaluation.metrics import dice
+from sonocad.contour.shapes import dice
 from sonocad.files import read_json
 from sonocad.images import load_image
 from sonocad.inference import Prediction, predict_cases

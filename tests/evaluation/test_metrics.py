@@ -7,6 +7,7 @@ from monai.metrics import compute_dice
 from scipy import stats
 from sklearn import metrics as reference
 
+from sonocad.contour.shapes import dice
 from sonocad.evaluation import metrics
 from sonocad.evaluation.bootstrap import Bootstrap
 
@@ -35,7 +36,7 @@ def test_weighted_metrics_equal_scikit_learns(seed):
 
 def test_dice_equals_monais():
     masks = np.random.default_rng(0).random((2, 1, 1, 9, 13)) > 0.6
-    assert metrics.dice(*masks) == pytest.approx(compute_dice(*torch.tensor(masks)).item())
+    assert dice(*masks) == pytest.approx(compute_dice(*torch.tensor(masks)).item())
 
 
 def test_copies_of_a_patients_scan_do_not_narrow_the_interval():

@@ -64,12 +64,6 @@ def fitted(rows, labels, classes=3, seed=0, **options):
 
 
 @pytest.mark.parametrize("gaussian", [False, True])
-def test_free_energy_is_the_exact_likelihood_up_to_a_constant(gaussian):
-    machine, rows = random_machine(gaussian), two_patterns(40, gaussian)
-    assert (exact_log_likelihood(rows, *tensors(machine), gaussian) + machine.free_energy(rows)).std() < 1e-9
-
-
-@pytest.mark.parametrize("gaussian", [False, True])
 def test_a_long_chain_gives_the_exact_gradient(gaussian):
     machine, rows = random_machine(gaussian), two_patterns(20_000, gaussian)
     leaves = [tensor.clone().requires_grad_() for tensor in tensors(machine)]

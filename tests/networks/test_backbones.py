@@ -7,7 +7,7 @@ import torch.nn.functional as F
 import torchvision
 
 from sonocad.errors import Refusal
-from sonocad.networks.backbones import BACKBONES, BLOCKS, build_blocks
+from sonocad.networks.backbones import BACKBONES, build_blocks
 from sonocad.networks.grader import Grader
 from sonocad.training import AuxiliaryLoss
 
@@ -30,7 +30,7 @@ def test_the_blocks_give_what_timms_network_gives(name):
         blocks = build_blocks(name, pretrained=True).eval()
     with torch.no_grad():
         ours, theirs = blocks(STANDARD), reference.eval().forward_features(as_timm_wants(reference))
-    assert (len(blocks), ours.shape[1]) == (BLOCKS, BACKBONES[name].channels)
+    assert (len(blocks), ours.shape[1]) == (4, BACKBONES[name].channels)
     assert all(parameter.requires_grad for parameter in blocks.parameters())
     torch.testing.assert_close(ours, theirs, atol=1e-3 * theirs.abs().max(), rtol=0)
 

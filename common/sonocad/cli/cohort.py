@@ -76,7 +76,7 @@ def features(
     """Write the radiomic features of each row's region, with PyRadiomics's names and values."""
     from sonocad import radiomics
     from sonocad.cohort import DataOptions
-    from sonocad.radiomics.table import write_features
+    from sonocad.features import write_features
 
     def job() -> int:
         options = {

@@ -66,8 +66,3 @@ def quadratic_kappa(matrix: np.ndarray, grades: np.ndarray) -> np.ndarray:
     penalty = np.subtract.outer(grades, grades) ** 2
     chance = np.einsum("rt,rc,tc->r", matrix.sum(2), matrix.sum(1), penalty)
     return 1 - _ratio((matrix * penalty).sum((1, 2)) * matrix.sum((1, 2)), chance)
-
-
-def dice(mask: np.ndarray, reference: np.ndarray) -> float:
-    """Of two boolean masks, at least one of which is not empty."""
-    return float(2 * np.count_nonzero(mask & reference) / (np.count_nonzero(mask) + np.count_nonzero(reference)))

@@ -9,6 +9,7 @@ import torch
 from monai.metrics import compute_hausdorff_distance
 
 from sonocad.cohort import Box
+from sonocad.contour.shapes import dice
 from sonocad.evaluation import metrics
 from sonocad.evaluation.bootstrap import Bootstrap
 from sonocad.evaluation.diagnosis import Scored
@@ -34,7 +35,7 @@ def score_outline(
         for size, start, end in ((rows, y0, y1), (columns, x0, x1))
     )
     ellipse = (np.add.outer(y**2, x**2) <= 1) & reference.any((-2, -1), keepdims=True)
-    prediction.dice, prediction.baseline_dice = metrics.dice(mask, reference), metrics.dice(ellipse, reference)
+    prediction.dice, prediction.baseline_dice = dice(mask, reference), dice(ellipse, reference)
     if mask.any() and ellipse.any():
         units = {"px": None} | (
             {"mm": list(map(float, spacing[-mask.ndim :]))} if spacing and len(spacing) >= mask.ndim else {}

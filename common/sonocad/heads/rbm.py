@@ -1,7 +1,6 @@
 """Restricted Boltzmann machines."""
 
 import torch
-import torch.nn.functional as F
 from torch import nn
 
 
@@ -35,11 +34,6 @@ class RBM(nn.Module):
         """The mean of v given h."""
         field = torch.addmm(self.visible_bias, hidden, self.weights.T)
         return field if self.gaussian else field.sigmoid()
-
-    def free_energy(self, visible: torch.Tensor) -> torch.Tensor:
-        """-log P(v), less the logarithm of the partition function."""
-        own = (visible - self.visible_bias).square().sum(1) / 2 if self.gaussian else -visible @ self.visible_bias
-        return own - F.softplus(visible @ self.weights + self.hidden_bias).sum(1)
 
     def contrastive_divergence(
         self, rows: torch.Tensor, *, steps: int = 1, generator: torch.Generator | None = None

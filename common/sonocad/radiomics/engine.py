@@ -13,7 +13,7 @@ from sonocad.radiomics.levels import discretise
 from sonocad.radiomics.names import columns
 from sonocad.radiomics.ngtdm import ngtdm
 from sonocad.radiomics.prepare import prepare
-from sonocad.radiomics.region import Region, bounding_box
+from sonocad.radiomics.region import Region, checked_box
 from sonocad.radiomics.settings import Settings
 from sonocad.radiomics.shape import shape
 from sonocad.radiomics.size_matrices import gldm, glrlm, glszm
@@ -49,7 +49,7 @@ def extract(
     if settings.engine == "pyradiomics":
         from sonocad.radiomics.reference import pyradiomics_features
 
-        bounding_box(mask)
+        checked_box(mask)
         found = pyradiomics_features(image, mask, steps, settings)
         features = {name: found.get(name, math.nan) for name in names}
     else:

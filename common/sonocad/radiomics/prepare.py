@@ -5,7 +5,7 @@ import numpy as np
 from sonocad.errors import ImageError
 from sonocad.images.header import MAX_FRAME_PIXELS
 from sonocad.radiomics.itk import run_filter, to_itk
-from sonocad.radiomics.region import bounding_box, widen
+from sonocad.radiomics.region import checked_box, widen
 from sonocad.radiomics.settings import Settings
 
 Grid = tuple[np.ndarray, np.ndarray, tuple[float, ...]]
@@ -20,7 +20,7 @@ def prepare(image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], set
         if not np.allclose(spacing, target):
             return _resample(image, mask, spacing, target, settings)
     if target or settings.pre_crop:
-        box = widen(bounding_box(mask), [settings.pad_distance] * 2)
+        box = widen(checked_box(mask), [settings.pad_distance] * 2)
         return image[box], mask[box], spacing
     return image, mask, spacing
 
@@ -45,7 +45,7 @@ def _resample(
 
     old, new = np.array(spacing), np.array(target)
     zoom = old / new
-    start, stop = np.array([(side.start, side.stop) for side in bounding_box(mask)]).T - 0.5
+    start, stop = np.array([(side.start, side.stop) for side in checked_box(mask)]).T - 0.5
     first = np.floor(start * zoom - settings.pad_distance).clip(0)
     last = np.minimum(np.ceil(stop * zoom + settings.pad_distance), np.ceil(image.shape * zoom) - 1)
     size = last - first + 1
@@ -63,7 +63,7 @@ def _resample(
     image = run_filter("Resample", to_itk(image, spacing), Interpolator=getattr(sitk, settings.interpolator), **grid)
     mask = run_filter("Resample", to_itk(mask.astype(np.uint8), spacing), Interpolator=sitk.sitkNearestNeighbor, **grid)
     try:
-        bounding_box(mask)
+        checked_box(mask)
     except ImageError:
         raise ImageError("Resampling leaves less than 2 x 2 pixels of the region. Give a finer spacing.") from None
     return image, mask > 0, target

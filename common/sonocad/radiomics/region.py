@@ -15,7 +15,7 @@ def widen(box: Box, margins: Sequence[int]) -> Box:
     return tuple(slice(max(side.start - m, 0), side.stop + m) for side, m in zip(box, margins, strict=True))
 
 
-def bounding_box(mask: np.ndarray) -> Box:
+def checked_box(mask: np.ndarray) -> Box:
     """The box around a mask that is fit for radiomics. As in PyRadiomics, it must extend along two axes."""
     axes = range(mask.ndim)
     used = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
@@ -43,7 +43,7 @@ class Region:
     """
 
     def __init__(self, mask: np.ndarray) -> None:
-        self.box = bounding_box(mask)
+        self.box = checked_box(mask)
         self.mask = mask[self.box]
         self.padded: np.ndarray = np.zeros(np.add(self.mask.shape, 2), bool)
         self.padded[1:-1, 1:-1] = self.mask

@@ -1,18 +1,16 @@
 """BM3D denoising as a transform."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
-
 import numpy as np
 import torch
 from monai.config import KeysCollection, NdarrayOrTensor
-from monai.transforms import MapTransform, Transform
+from monai.transforms import Transform
 from monai.utils import convert_to_dst_type, convert_to_numpy
 
 from sonocad.denoising import bm3d, reference_bm3d
 from sonocad.denoising.checks import checked_sigma
 from sonocad.denoising.engines import reference_package
 from sonocad.errors import ImageError, SonocadError
+from sonocad.transforms.each_key import EachKey
 
 ENGINES = ("sonocad", "bm3d")
 
@@ -54,7 +52,7 @@ class BM3D(Transform):
         return convert_to_dst_type(clean, img, dtype=torch.float32)[0]
 
 
-class BM3Dd(MapTransform):
+class BM3Dd(EachKey):
     """Dictionary form of `BM3D`."""
 
     def __init__(
@@ -65,9 +63,5 @@ class BM3Dd(MapTransform):
         *,
         allow_missing_keys: bool = False,
     ) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.denoise = BM3D(sigma, engine)
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        item = dict(data)
-        return item | {key: self.denoise(item[key]) for key in self.key_iterator(item)}
+        super().__init__(keys, allow_missing_keys=allow_missing_keys)
+        self.transform = BM3D(sigma, engine)

@@ -8,6 +8,8 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, RandomizableTransform, Transform
 from monai.utils import convert_to_dst_type, convert_to_numpy
 
+from sonocad.transforms.each_key import EachKey
+
 
 class ToGrey(Transform):
     """Turn RGB into one channel of luma (ITU-R BT.601). A grey image passes unchanged."""
@@ -16,12 +18,10 @@ class ToGrey(Transform):
         return img if len(img) == 1 else (0.299 * img[0] + 0.587 * img[1] + 0.114 * img[2])[None]
 
 
-class ToGreyd(MapTransform):
+class ToGreyd(EachKey):
     """Dictionary form of `ToGrey`."""
 
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        item = dict(data)
-        return item | {key: ToGrey()(item[key]) for key in self.key_iterator(item)}
+    transform = ToGrey()
 
 
 class RandEdgeBlend(RandomizableTransform):

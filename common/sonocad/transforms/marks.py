@@ -1,14 +1,12 @@
 """Text, calipers and pictograms that a scanner has burned into the image."""
 
-from collections.abc import Hashable, Mapping
-from typing import Any
-
 import numpy as np
-from monai.config import KeysCollection, NdarrayOrTensor
-from monai.transforms import MapTransform, Transform
+from monai.config import NdarrayOrTensor
+from monai.transforms import Transform
 from monai.utils import convert_to_dst_type, convert_to_numpy
 from scipy import ndimage
 
+from sonocad.transforms.each_key import EachKey
 from sonocad.transforms.scan_area import as_bytes
 
 Window = tuple[slice, slice]
@@ -80,18 +78,10 @@ class PaintOutMarks(Transform):
         return convert_to_dst_type(array, image)[0]
 
 
-class PaintOutMarksd(MapTransform):
+class PaintOutMarksd(EachKey):
     """Dictionary form of :class:`PaintOutMarks`."""
 
-    def __init__(self, keys: KeysCollection, *, allow_missing_keys: bool = False) -> None:
-        super().__init__(keys, allow_missing_keys)
-        self.transform = PaintOutMarks()
-
-    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        result = dict(data)
-        for key in self.key_iterator(result):
-            result[key] = self.transform(result[key])
-        return result
+    transform = PaintOutMarks()
 
 
 def strokes(plane: np.ndarray, *, width: int) -> np.ndarray:

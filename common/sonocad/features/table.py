@@ -1,4 +1,4 @@
-"""`sonocad features`: a table of scans in, a table of features out."""
+"""A table of scans in, a table of features out."""
 
 import csv
 import io
@@ -15,12 +15,12 @@ from sonocad.cohort import Case, DataOptions, read_cohort
 from sonocad.cohort.reader import TABLE_NAME
 from sonocad.csv_file import as_text, encoding_for
 from sonocad.errors import Refusal
+from sonocad.features.rows import Plan, measure_row, plan_row
+from sonocad.features.workers import ROWS_PER_TASK, usable_cores, workers
 from sonocad.files import atomic, write_json
 from sonocad.progress import progress
 from sonocad.radiomics.names import feature_names
-from sonocad.radiomics.rows import Plan, measure_row, plan_row
 from sonocad.radiomics.settings import Settings
-from sonocad.radiomics.workers import ROWS_PER_TASK, usable_cores, workers
 
 logger = logging.getLogger(__name__)
 
