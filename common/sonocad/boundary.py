@@ -1,37 +1,95 @@
 """The edge of the process, where errors become a few lines and an exit status."""
 
 import errno
+import os
+import signal
 import sys
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from sonocad.errors import Refusal, SonocadError, root_cause
 
-DONE, SOME_FAILED, REFUSED, INTERRUPTED = 0, 1, 2, 130
+DONE, SOME_FAILED, REFUSED, INTERRUPTED, TERMINATED = 0, 1, 2, 130, 143
 MOST_PROBLEMS = 200
+
+_NO_ROOM = [os.strerror(getattr(errno, name, errno.ENOSPC)) for name in ("ENOSPC", "EDQUOT", "EFBIG")]
+_TORCH_FAILED_TO_WRITE = ("PytorchStreamWriter failed writing", "unexpected pos ", "iostream error")
 
 
 def exit_status(job: Callable[[], int]) -> int:
     """Run a job that gives the number of inputs that failed."""
+    with _noting_signals() as received:
+        try:
+            return SOME_FAILED if job() else DONE
+        except (KeyboardInterrupt, Exception) as error:
+            # Libraries turn an interrupt into errors of their own, and so does a worker that got the same signal.
+            if received or isinstance(error, KeyboardInterrupt):
+                _say("Interrupted. Give the same command again; training resumes where it stopped.\n")
+                return TERMINATED if signal.SIGTERM in received else INTERRUPTED
+            if (known := _explained(error)) is None:
+                raise
+            _say(_message(known))
+            return REFUSED
+
+
+@contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Make a scheduler's SIGTERM end a job as Ctrl-C does."""
+    received: list[int] = []
+    process = os.getpid()
+
+    def stop(number: int, frame: Any) -> None:
+        if os.getpid() != process and number == signal.SIGTERM:  # in a forked worker
+            os._exit(TERMINATED)
+        received.append(number)
+        if sys.platform != "win32":
+            # PyTorch would raise an error for each data-loading worker that ends now.
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        raise KeyboardInterrupt
+
+    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    in_charge = threading.current_thread() is threading.main_thread()
+    taken = [number for number, handler in usual.items() if in_charge and signal.getsignal(number) == handler]
+    for number in taken:
+        signal.signal(number, stop)
     try:
-        return SOME_FAILED if job() else DONE
-    except KeyboardInterrupt:
-        sys.stderr.write("Interrupted. Give the same command again; training resumes where it stopped.\n")
-        return INTERRUPTED
-    except Exception as error:
-        cause = root_cause(error)
-        if isinstance(cause, OSError) and cause.errno in (
-            errno.ENOSPC,
-            errno.EACCES,
-            errno.EROFS,
-            errno.ENOTDIR,
-        ):
-            cause = Refusal(f"{cause}. Mend that, or choose another folder, and give the command again.")
-        if type(cause).__name__ == "OutOfMemoryError":  # by name, to spare `--help` the import of torch
-            cause = Refusal("The GPU has run out of memory. Set a smaller batch_size, or device=cpu.")
-        if not isinstance(cause, SonocadError):
-            raise
-        sys.stderr.write(_message(cause))
-        return REFUSED
+        yield received
+    finally:
+        for number in taken:
+            signal.signal(number, usual[number])
+
+
+def _explained(error: BaseException) -> SonocadError | None:
+    cause = root_cause(error)
+    if reason := _lack_of_room(error):
+        return Refusal(
+            f"There is no room to write ({reason}). Free some space on the disk of the output, of the temporary "
+            "folder or of the cache, and give the same command again; training resumes where it stopped."
+        )
+    if isinstance(cause, OSError) and cause.errno in (errno.EACCES, errno.EROFS, errno.ENOTDIR):
+        return Refusal(f"{cause}. Mend that, or choose another folder, and give the command again.")
+    if type(cause).__name__ == "OutOfMemoryError":  # by name, to spare `--help` the import of torch
+        return Refusal("The GPU has run out of memory. Set a smaller batch_size, or device=cpu.")
+    return cause if isinstance(cause, SonocadError) else None
+
+
+def _lack_of_room(error: BaseException | None) -> str | None:
+    """By the wording, since no error number survives C++ or the way back from a worker."""
+    while error is not None:
+        text = "" if isinstance(error, SonocadError) else str(error)
+        if reason := next((reason for reason in _NO_ROOM if reason in text), None):
+            return f"{reason}: {name}" if (name := getattr(error, "filename", None)) else reason
+        if any(sign in text for sign in _TORCH_FAILED_TO_WRITE):
+            return "PyTorch could not save a file"
+        error = error.__cause__ or error.__context__
+    return None
+
+
+def _say(text: str) -> None:
+    with suppress(OSError):  # A log on a full disk must not change the exit status.
+        sys.stderr.write(text)
 
 
 def _message(error: SonocadError) -> str:

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +18,30 @@ def atomic(path: Path) -> Iterator[Path]:
     partial = path.with_name(f"{path.name}.partial")
     try:
         yield partial
+        # Otherwise a power cut could leave the new name on an empty file.
+        sync(partial)
         partial.replace(path)
+        sync(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Wait until a file's content, or a folder's list of names, is on the disk. A full disk may show only here."""
+    is_folder = path.is_dir()
+    # Windows and some network disks cannot do it for a folder, and Windows needs a file open for writing.
+    with suppress(*[OSError] * is_folder):
+        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def sync_tree(folder: Path) -> None:
+    for path in *folder.rglob("*"), folder:
+        with suppress(FileNotFoundError):  # Another process may be at work in it.
+            sync(path)
 
 
 def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:

@@ -6,6 +6,8 @@ from sonocad.errors import Refusal
 
 UNFINISHED = ".unfinished"
 """The folder in a run that holds its work until it is done."""
+COMPLETE = "complete"
+"""In that folder: the finished run, for the moment in which its files take their places."""
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 # The wheel carries the bundles inside the package. In a checkout they stand beside `common`.
@@ -20,7 +22,7 @@ def bundle_names() -> list[str]:
 
 def locate_bundle(name: str | Path) -> Path:
     """The folder of a run, of a bundle, or of the shipped bundle or ready model of that name."""
-    for folder in Path(name), SHIPPED / name, READY / name:
+    for folder in Path(name, UNFINISHED, COMPLETE), Path(name), SHIPPED / name, READY / name:
         if (folder / "configs" / "inference.json").is_file():
             return folder.absolute()
     if (Path(name) / UNFINISHED).is_dir():

@@ -27,7 +27,7 @@ TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
 
 IMPLIED_SETTINGS: dict[str, dict[str, Any]] = {
-    "train": {"images": None, "sheet": None},
+    "train": {"distributed": False, "only": None, "images": None, "sheet": None},
     "inference": {"images": None, "sheet": None, "dicom": False},
     "evaluate": {"images": None, "sheet": None},
 }
@@ -44,7 +44,7 @@ _SHARED: dict[str, Any] = {
     **dict.fromkeys(_TEXTS, _TEXT),
     **dict.fromkeys(("columns", "merge", "where"), _PAIRS),
     **dict.fromkeys(("epochs", "batch_size", "val_interval", "checkpoint_every"), _COUNT),
-    **dict.fromkeys(("overwrite", "distinct_patients", "dicom"), _FLAG),
+    **dict.fromkeys(("overwrite", "distributed", "distinct_patients", "dicom"), _FLAG),
     "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},
     "region": {"enum": list(get_args(Region)), "description": "left as the bundle's config has it"},
     "mask_value": {"type": ["integer", "null"], "description": "a whole number"},
@@ -67,6 +67,7 @@ _SHARED: dict[str, Any] = {
         ],
         "description": '"first", "all", or fold numbers such as 0,1',
     },
+    "only": {"anyOf": [{"enum": [None, "final"]}, {"type": "integer"}], "description": 'a fold number, or "final"'},
     "simulated": {
         "type": "object",
         "properties": {

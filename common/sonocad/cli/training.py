@@ -52,6 +52,10 @@ def train(
     folds: Annotated[
         str | None, typer.Option(metavar="0,1", help="Run only these folds, and keep the first one's model.")
     ] = None,
+    only: Annotated[
+        str | None,
+        typer.Option(metavar="FOLD", help="For a cluster: train one fold, or `final`. Leave it out to join the jobs."),
+    ] = None,
     test_from: Annotated[
         str | None,
         typer.Option(metavar="DATE", help="Instead of folds: test on the patients first seen from this day."),
@@ -71,14 +75,21 @@ def train(
     table: Table,
 ) -> None:
     """Cross-validate a bundle, then fit the final model. The same command resumes an interrupted run."""
-    from sonocad import workflows
+
+    def start() -> int:
+        from sonocad.training import together
+
+        return together(job)
 
     def job() -> int:
+        from sonocad import workflows
+
         options = table() | {
             "dataset_dir": data,
             "output_dir": output,
             "positive": positive,
             "folds": folds and parse_value(folds),
+            "only": only and parse_value(only),
             "test_from": test_from,
             "hold_out": hold_out,
             "start_from": start_from,
@@ -93,7 +104,7 @@ def train(
             return workflows.vary(load, values, output)
         return workflows.train(load({}))
 
-    run(job)
+    run(start)
 
 
 COMMANDS = demo, train

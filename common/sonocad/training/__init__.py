@@ -2,7 +2,7 @@
 
 from sonocad.training.calibration import Calibration
 from sonocad.training.losses import AuxiliaryLoss, JointLoss, ValidationLoss
-from sonocad.training.runner import Fit, check_stages, fit_model
+from sonocad.training.runner import Fit, check_stages, fit_model, together
 from sonocad.training.trainer import PrepareTargets, TaskInferer, Trainer
 
 __all__ = [
@@ -16,4 +16,5 @@ __all__ = [
     "ValidationLoss",
     "check_stages",
     "fit_model",
+    "together",
 ]

@@ -1,5 +1,8 @@
 """The stage that calibrates a classifier."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from ignite.engine import Events
 
@@ -19,15 +22,20 @@ class Calibration:
     def __call__(self) -> None:
         if "probabilities" not in self.network.outputs:
             return
-        logits, labels = [], []
+        scored = []
 
         def collect() -> None:
             output = self.evaluator.state.output
             if "logits" in output and output["label"] >= 0:
-                logits.append(output["logits"].numpy())
-                labels.append(output["label"])
+                scored.append((output["logits"].numpy(), output["label"]))
 
         if len(self.evaluator.dataset):
             with self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, collect):
                 self.evaluator.run()
-        self.network.decision.fit(np.array(logits), np.array(labels), task=self.network.task, threshold=self.threshold)
+        calibrate(self.network, scored, threshold=self.threshold)
+
+
+def calibrate(network: Model, scored: Sequence[tuple[Any, int]], *, threshold: Threshold) -> None:
+    """Fit to the logits and the class of each case."""
+    logits, labels = (np.array([pair[side] for pair in scored]) for side in (0, 1))
+    network.decision.fit(logits, labels, task=network.task, threshold=threshold)

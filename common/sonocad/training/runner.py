@@ -8,9 +8,12 @@ stage, so that a search can decide how to go on.
 
 A stage may also have `before` and `after`, the ids of callables around its job; `when`, which leaves it out if false;
 and `checkpoint_every`, for epochs that are quicker than saving. What a callable returns is recorded among `choices`.
+
+Under torchrun, rank 0 does all this, and calls in the other ranks for each `Trainer`. They build it from the state that
+a resume would start from, so they need no files, and nothing that they hold outlasts the stage.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,14 +21,19 @@ from typing import Any
 import numpy as np
 import torch
 from ignite.engine import Events
+from monai.bundle import ConfigParser
 
+from sonocad.boundary import INTERRUPTED, REFUSED
 from sonocad.bundle import Components, Config
 from sonocad.bundle.weights import save_tensors
 from sonocad.cohort import Case, Split, Task
 from sonocad.errors import Refusal, SonocadError, root_cause
 from sonocad.networks import Model, Sizes, task_sizes
 from sonocad.progress import Report, part, silent
+from sonocad.training.team import Team, current_team, lost_contact
 from sonocad.training.trainer import Trainer
+
+_Datalists = dict[str, tuple[dict[str, Any], ...]]
 
 
 @dataclass
@@ -54,13 +62,18 @@ class Fit:
     choices: dict[str, Any] = field(default_factory=dict)
     """What the stages chose, and on what grounds."""
 
+    def state(self) -> dict[str, Any]:
+        return vars(self) | {"model": self.model.state_dict(), "sizes": self.model.fitted_sizes()}
+
     def save(self, path: Path) -> None:
-        state = vars(self) | {"model": self.model.state_dict(), "sizes": self.model.fitted_sizes()}
-        save_tensors(path, state)
+        save_tensors(path, self.state())
 
     @classmethod
     def load(cls, config: Config, path: Path) -> "Fit":
-        state = torch.load(path, map_location="cpu", weights_only=True)
+        return cls.restore(config, torch.load(path, map_location="cpu", weights_only=True))
+
+    @classmethod
+    def restore(cls, config: Config, state: dict[str, Any]) -> "Fit":
         model = _build_model(config, state.pop("sizes"))
         model.load_state_dict(state.pop("model"))
         return cls(model, **state)
@@ -78,19 +91,20 @@ def fit_model(
 ) -> Fit:
     """Train one model on `split.train`, from `checkpoint` if that exists. It never sees `split.test`."""
     fit = Fit.load(config, checkpoint) if checkpoint.is_file() else Fit(_new_model(config, task, earlier))
-    workspace = Workspace(saved=fit.saved)
-    while (index := fit.stages_done) < len(stages := _stages(config, fit.model, split, workspace)):
+    workspace, data = Workspace(saved=fit.saved), _datalists(config, split, task)
+    while (index := fit.stages_done) < len(stages := _stages(config, fit.model, data, workspace)):
         stage, costs = stages[index], np.cumsum([0, *(stage.get("cost", 1) for stage in stages)])
         seed = int(np.random.SeedSequence([config["seed"], index]).generate_state(1)[0])
         torch.manual_seed(seed)
         step = part(report, costs[index] / costs[-1], costs[index + 1] / costs[-1], stage["name"])
-        components = _stage_components(config, fit.model, split, stage, cache_dir, workspace)
+        components = _stage_components(config, fit.model, data, stage, cache_dir, workspace)
         workspace.report = silent
         if "before" in stage and not fit.trainer:
             components[stage["before"]]()
         if isinstance(job := components[stage["job"]], Trainer):
             job.seed = seed
-            _train(job, fit, stage=stage, checkpoint=checkpoint, report=step)
+            _watch(job, fit, stage=stage, checkpoint=checkpoint, report=step)
+            _train(job, fit, config=config, data=data, stage=stage)
         else:
             workspace.report = step
             fit.choices |= job() or {}
@@ -106,10 +120,10 @@ def fit_model(
 def check_stages(config: Config, split: Split, task: Task, *, earlier: Model | None) -> Model:
     """Build the model and every job without running any, so that a bad setting is refused before training."""
     try:
-        model = _new_model(config, task, earlier)
+        model, data = _new_model(config, task, earlier), _datalists(config, split, task)
         # Stages that differ only in their numbers, as those of a search do, are built once.
-        for stage in {stage["job"]: stage for stage in _stages(config, model, split, Workspace())}.values():
-            job = _stage_components(config, model, split, stage, None, Workspace())[stage["job"]]
+        for stage in {stage["job"]: stage for stage in _stages(config, model, data, Workspace())}.values():
+            job = _stage_components(config, model, data, stage, None, Workspace())[stage["job"]]
             if isinstance(job, Trainer) and job.state.max_epochs < 1:
                 raise Refusal(f"The stage {stage['name']!r} would train nothing. Set max_epochs to 1 or more.")
     except SonocadError:
@@ -133,33 +147,27 @@ def _new_model(config: Config, task: Task, earlier: Model | None) -> Model:
     return model
 
 
-def _stages(config: Config, model: Model, split: Split, workspace: Workspace) -> list[dict[str, Any]]:
-    stages = _stage_components(config, model, split, {}, None, workspace)["stages"]
+def _datalists(config: Config, split: Split, task: Task) -> _Datalists:
+    def datalist(cases: Sequence[Case]) -> tuple[dict[str, Any], ...]:
+        return tuple(case.inputs(region=config.region) | case.targets(task.classes) for case in cases)
+
+    return {"train_datalist": datalist(split.train), "validate_datalist": datalist(split.validation)}
+
+
+def _stages(config: Config, model: Model, data: _Datalists, workspace: Workspace) -> list[dict[str, Any]]:
+    stages = _stage_components(config, model, data, {}, None, workspace)["stages"]
     return [stage for stage in stages if stage.get("when", True)]
 
 
 def _stage_components(
-    config: Config, model: Model, split: Split, stage: dict[str, Any], cache_dir: Path | None, workspace: Workspace
+    config: Config, model: Model, data: _Datalists, stage: dict[str, Any], cache_dir: Path | None, workspace: Workspace
 ) -> Components:
-    classes = model.task.classes
-
-    def datalist(cases: Sequence[Case]) -> tuple[dict[str, Any], ...]:
-        return tuple(case.inputs(region=config.region) | case.targets(classes) for case in cases)
-
-    return config.build(
-        network=model,
-        stage=config.content.get("stage", {}) | stage,
-        train_datalist=datalist(split.train),
-        validate_datalist=datalist(split.validation),
-        cache_dir=cache_dir,
-        workspace=workspace,
-    )
+    stage = config.content.get("stage", {}) | stage
+    return config.build(network=model, stage=stage, cache_dir=cache_dir, workspace=workspace, **data)
 
 
-def _train(trainer: Trainer, fit: Fit, *, stage: dict[str, Any], checkpoint: Path, report: Report) -> None:
+def _watch(trainer: Trainer, fit: Fit, *, stage: dict[str, Any], checkpoint: Path, report: Report) -> None:
     state, name = trainer.state, stage["name"]
-    if fit.trainer:
-        trainer.restore(fit.trainer)
 
     @trainer.on(Events.ITERATION_COMPLETED)
     def show() -> None:
@@ -178,6 +186,55 @@ def _train(trainer: Trainer, fit: Fit, *, stage: dict[str, Any], checkpoint: Pat
             fit.trainer = trainer.checkpoint()
             fit.save(checkpoint)
 
-    # Ignite would start a finished run all over again.
-    if state.epoch < state.max_epochs:
+
+def _train(trainer: Trainer, fit: Fit, *, config: Config, data: _Datalists, stage: dict[str, Any]) -> None:
+    if fit.trainer:
+        trainer.restore(fit.trainer)
+    if trainer.state.epoch >= trainer.state.max_epochs:
+        return  # Ignite would start a finished run all over again.
+    if team := current_team():
+        where = {"folder": str(config.folder), "device": trainer.state.device.type}
+        team.send(
+            where | {"config": config.content, "fit": fit.state(), "data": data, "stage": stage, "seed": trainer.seed}
+        )
+        trainer.run_with(team)
+    else:
         trainer.run()
+
+
+def together(job: Callable[[], int]) -> int:
+    """Run a job that trains. Under torchrun it runs on rank 0, and the other ranks serve it until it ends."""
+    if (team := current_team()) is None or team.at_work:
+        return job()
+    team.at_work = True
+    try:
+        if not team.rank:
+            failures = job()
+            team.send(None)
+            return failures
+        for order in iter(team.receive, None):
+            _follow(team, order)
+        raise SystemExit  # Whatever the caller goes on to do is rank 0's as well.
+    except (KeyboardInterrupt, RuntimeError) as error:
+        # Rank 0 says why a job has ended, unless the fault is another rank's own.
+        if team.rank and (isinstance(error, KeyboardInterrupt) or lost_contact(error)):
+            raise SystemExit(INTERRUPTED if isinstance(error, KeyboardInterrupt) else REFUSED) from None
+        if lost_contact(error):
+            raise SonocadError("Another of torchrun's processes has ended. The same command resumes.") from error
+        raise
+    finally:
+        team.at_work = False
+
+
+def _follow(team: Team, order: dict[str, Any]) -> None:
+    parser, stage = ConfigParser(order["config"]), order["stage"]
+    # Validation, logs and metrics are rank 0's.
+    parser.update({f"{stage['job']}#{key}": None for key in ("train_handlers", "key_train_metric")})
+    config = Config(Path(order["folder"]), parser.get() | {"device": team.device(order["device"])})
+    fit = Fit.restore(config, order["fit"])
+    components = _stage_components(config, fit.model, order["data"], stage, None, Workspace(saved=fit.saved))
+    trainer = components[stage["job"]]
+    trainer.seed = order["seed"]
+    if fit.trainer:
+        trainer.restore(fit.trainer)
+    trainer.run_with(team)

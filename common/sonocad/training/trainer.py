@@ -1,6 +1,6 @@
 """MONAI's supervised trainer, made to resume exactly."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from monai.inferers import Inferer
 from monai.utils import convert_to_tensor
 
 from sonocad.networks.precision import cpu_autocast
+from sonocad.training.data_parallel import SharedInferer
+from sonocad.training.team import Team
 
 
 class Trainer(SupervisedTrainer):
@@ -29,10 +31,10 @@ class Trainer(SupervisedTrainer):
         self.seed = 0
         self.losses: list[float] = []
         """The loss of each batch in the current epoch."""
-        self._validators = [
-            handler.validator for handler in kwargs.get("train_handlers", ()) if isinstance(handler, ValidationHandler)
-        ]
+        handlers = kwargs.get("train_handlers") or ()
+        self._validators = [handler.validator for handler in handlers if isinstance(handler, ValidationHandler)]
         self._scaler_state: dict[str, Any] = {}
+        self._team: Team | None = None
         LrScheduleHandler(lr_scheduler, print_lr=False, epoch_level=False).attach(self)
         self.add_event_handler(Events.STARTED, self._restore_scaler)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
@@ -62,6 +64,34 @@ class Trainer(SupervisedTrainer):
         self.optimizer.load_state_dict(checkpoint["optimizer"])
         self.lr_scheduler.load_state_dict(checkpoint["lr_scheduler"])
         self._scaler_state = checkpoint["scaler"]
+
+    def run_with(self, team: Team) -> None:
+        """Run on every process of a team. Rank 0 loads each batch as it would alone, and the others receive it."""
+        group, axis = team.meet(self.state.device), getattr(self.data_loader, "batch_axis", 0)
+        if team.rank:
+            # To these it is all one epoch, which lasts as long as batches come.
+            self.data_loader = self._received(team)
+            self.state.epoch, self.state.iteration, self.state.max_epochs, self.state.epoch_length = 0, 0, 1, None
+        self._team, alone = team, self.inferer  # type: ignore[has-type]
+        with team.exposed():
+            self.inferer: Any = SharedInferer(alone, self.network, self.optimizer, group=group, axis=axis)
+        self.run()
+        self._team, self.inferer = None, alone
+        if not team.rank:
+            team.send(None)
+
+    def _received(self, team: Team) -> Iterator[Any]:
+        for iteration, batch in iter(team.receive, None):
+            torch.manual_seed(int(np.random.SeedSequence([self.seed, iteration, team.rank]).generate_state(1)[0]))
+            yield batch
+
+    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
+        if self._team is None:
+            return super()._iteration(engine, batchdata)
+        if not self._team.rank:
+            self._team.send((self.state.iteration, batchdata))
+        with self._team.exposed():
+            return super()._iteration(engine, batchdata)
 
     def _restore_scaler(self) -> None:
         # MONAI makes a new scaler whenever a run starts.

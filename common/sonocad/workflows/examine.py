@@ -3,7 +3,7 @@
 from sonocad.audit import Audit, audit_cohort
 from sonocad.cohort import Cohort, inspect_cohort
 from sonocad.cohort.case import Region
-from sonocad.progress import part, progress
+from sonocad.progress import progress
 from sonocad.transforms import reference_mask
 from sonocad.workflows.regions import require_regions
 
@@ -13,14 +13,22 @@ _DEALT_WITH = {"calipers", "text", "duplicates", "duplicates_across_folds", "unr
 
 def examine(cohort: Cohort, region: Region, *, training: bool) -> Audit:
     """Leave out the rows that cannot serve, keep duplicates in one group, and note each scan's marks."""
+    open_cases(cohort, region, training=training)
+    return audit_cases(cohort)
+
+
+def open_cases(cohort: Cohort, region: Region, *, training: bool) -> None:
+    """The quick half of `examine`, which finds all faulty rows."""
     with progress() as report:
-        inspect_cohort(cohort, read_mask=reference_mask, report=part(report, 0, 0.3))
-        if training:
-            cohort.leave_out(
-                "with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box)
-            )
-        require_regions(cohort, region, training=training)
-        audit = audit_cohort(cohort, report=part(report, 0.3, 1))
+        inspect_cohort(cohort, read_mask=reference_mask, report=report)
+    if training:
+        cohort.leave_out("with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box))
+    require_regions(cohort, region, training=training)
+
+
+def audit_cases(cohort: Cohort) -> Audit:
+    with progress() as report:
+        audit = audit_cohort(cohort, report=report)
     audit.join_groups(cohort.cases)
     for case, marks in zip(cohort.cases, audit.marks, strict=True):
         case.marks = marks

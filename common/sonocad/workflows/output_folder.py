@@ -1,5 +1,6 @@
 """The folder that a job writes to. Results are gathered aside, and take their places only when all is done."""
 
+import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -8,11 +9,12 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from sonocad.bundle.locate import UNFINISHED
+from sonocad.bundle.config import MODEL_SETTINGS
+from sonocad.bundle.locate import COMPLETE, UNFINISHED
 from sonocad.bundle.weights import RECORD, WEIGHTS
 from sonocad.cohort import Case
 from sonocad.errors import Refusal
-from sonocad.files import atomic, read_json
+from sonocad.files import atomic, read_json, sync, sync_tree
 
 RESULTS_RECORD = Path("results.json")
 """To predictions and evaluations what `RECORD` is to a run."""
@@ -21,11 +23,13 @@ _PLOTS = "roc precision-recall calibration decision-curve dice hd95 detection im
 _FOLDERS = {
     "masks": ("case-[0-9]*.png", "case-[0-9]*.nii.gz"),
     "overlays": ("case-[0-9]*.png",),
+    "dicom_export": ("case-[0-9]*-seg.dcm", "case-[0-9]*-sr.dcm"),
     "plots": tuple(f"{name}.{kind}" for name in _PLOTS.split() for kind in ("svg", "pdf")),
     "tables": tuple(f"{name}.csv" for name in ("cohort", "figures", "subgroups", "confusion", "differences")),
 }
 """What sonocad writes in each. Any other file there is the user's."""
-_RESULTS = ("predictions.csv", "metrics.json", "scores.json", "report.html")
+_RESULTS = ("predictions.csv", "cines.csv", "metrics.json", "scores.json", "report.html")
+_GATE, _SECONDS_AT_THE_GATE = "gate.lock", 600
 
 
 class OutputFolder:
@@ -33,16 +37,23 @@ class OutputFolder:
 
     Args:
         in_place: the folder is the bundle being trained, whose configs and docs stay as they are.
+        part: the name of the one part of the job that this process does, while others may do the rest.
     """
 
-    def __init__(self, path: Path, kind: Literal["run", "results"], *, overwrite: bool, in_place: bool = False) -> None:
+    def __init__(
+        self, path: Path, kind: Literal["run", "results"], *, overwrite: bool, in_place: bool = False, part: str = ""
+    ) -> None:
         self.path = path
         self.kind = kind
         self.overwrite = overwrite
         self.in_place = in_place
         self.work = path / (UNFINISHED if kind == "run" else ".partial")
         self.staging = self.work / "staging"
+        self.complete = self.work / COMPLETE
+        self.job = self.work / "job.json"
+        """Says what the work is part of. Without it, nothing there is used again."""
         self.record = RECORD if kind == "run" else RESULTS_RECORD
+        self._own, self._gate = (FileLock(self.work / name) for name in (f"{part}.lock" if part else "lock", _GATE))
 
     def problems(self) -> list[str]:
         path = self.path
@@ -51,13 +62,17 @@ class OutputFolder:
         is_run = any((path / name).exists() for name in (RECORD, WEIGHTS, UNFINISHED))
         if self.kind == "results" and is_run:
             return [f"{path} holds a training run. Give another folder for the output."]
+        if self.work.is_dir() and self._taken():
+            return [self._busy]
+        if self.complete.is_dir() and self.kind == "run":
+            return []  # Ask again after `recover`.
         if (path / self.record).is_file():
             record = read_json(path / self.record)
             if not isinstance(record, dict) or "sonocad" not in record:
                 return [f"{path / self.record} was not written by sonocad. Give another folder for the output."]
             replaceable = record["only_simulated"]
         elif self.in_place or self.work.is_dir():
-            replaceable = not (path / WEIGHTS).exists() or (self.staging / WEIGHTS).exists()
+            replaceable = not (path / WEIGHTS).exists()
         else:
             theirs = [name for name in self._names() if (path / name).exists()]
             if not theirs:
@@ -83,41 +98,91 @@ class OutputFolder:
         )
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Hold the folder against other processes."""
+    def gate(self) -> Iterator[None]:
+        """Keep other processes from claiming the folder, or looking who has, for a moment."""
         self.work.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.work / "lock")
         try:
-            lock.acquire(blocking=False)
+            held = self._gate.acquire(timeout=_SECONDS_AT_THE_GATE)
         except Timeout:
-            raise Refusal(f"Another process is writing to {self.path}. Wait for it, or give another folder.") from None
-        try:
+            raise Refusal(self._busy) from None
+        with held:
             yield
-        finally:
-            lock.release()
+
+    @contextmanager
+    def claim(self) -> Iterator[None]:
+        """Hold the folder, or this process's part of it, against other processes."""
+        with self.gate():
+            if self._taken():
+                raise Refusal(self._busy)
+            held = self._own.acquire()
+        with held:
+            yield
+
+    def others(self) -> set[str]:
+        """The locks that other processes hold. The system frees those of a process that was killed."""
+        with self.gate():
+            mine = {Path(lock.lock_file).name for lock in (self._gate, self._own) if lock.is_locked}
+            return {lock.name for lock in self.work.glob("*lock") if lock.name not in mine and _is_held(lock)}
 
     def clear_work(self) -> None:
-        for entry in self.work.iterdir():
+        self.job.unlink(missing_ok=True)
+        sync(self.work)
+        for entry in sorted(self.work.iterdir(), key=lambda entry: entry == self.complete):
             if entry.is_dir():
-                shutil.rmtree(entry)
-            elif entry.name != "lock":
+                # While it has its name it must be whole.
+                shutil.rmtree(entry.rename(self.work / "spent") if entry == self.complete else entry)
+            elif not entry.match("*lock"):
                 entry.unlink()
 
     def publish(self) -> None:
-        """Put the staged files in place. The record comes last: until it is there, the job counts as unfinished."""
-        staged = [file.relative_to(self.staging) for file in self.staging.rglob("*") if file.is_file()]
-        for file in *self._own_files(), *(self.path / name for name in _RESULTS):
+        """Put the staged files in place. One rename finishes the job; what follows can be done again by `recover`."""
+        sync_tree(self.staging)
+        self.staging.rename(self.complete)
+        sync(self.work)
+        self.recover()
+
+    def recover(self) -> bool:
+        """Give the files of a finished job their places, if any wait for that.
+
+        The weights go first and come last, so a folder that has them never mixes two runs. Meanwhile the run is
+        opened from `complete`.
+        """
+        if not self.complete.is_dir():
+            return False
+        files = [file.relative_to(self.complete) for file in self.complete.rglob("*") if file.is_file()]
+        last = [self.record, *([WEIGHTS] if self.kind == "run" else [])]
+        folders = {self.path / folder for file in files for folder in file.parents}
+        for file in reversed(last):
+            (self.path / file).unlink(missing_ok=True)
+        for folder in filter(Path.is_dir, folders):
+            sync(folder)
+        earlier = *_RESULTS, *files, *([MODEL_SETTINGS] if self.kind == "run" else [])
+        for file in *self._own_files(), *(self.path / name for name in earlier):
             file.unlink(missing_ok=True)
         for name in _FOLDERS:
             with suppress(OSError):  # It stays if the user has put files of their own there.
                 (self.path / name).rmdir()
-        for file in sorted(staged, key=lambda file: (file == self.record, file == WEIGHTS)):
-            # Copied, not moved: a run that is stopped here must find its folds' files again.
-            with atomic(self.path / file) as partial:
-                shutil.copyfile(self.staging / file, partial)
+        for folder in folders:
+            folder.mkdir(parents=True, exist_ok=True)
+        for some in [file for file in files if file not in last], *([file] for file in last):
+            for file in some:
+                _link(self.complete / file, self.path / file)
+            for folder in folders:
+                sync(folder)
+        self.clear_work()
+        return True
 
     def finish(self) -> None:
-        shutil.rmtree(self.work, ignore_errors=True)
+        if not self.others():
+            shutil.rmtree(self.work, ignore_errors=True)
+
+    @property
+    def _busy(self) -> str:
+        return f"Another process is writing to {self.path}. Wait for it, or give another folder."
+
+    def _taken(self) -> bool:
+        own, others = Path(self._own.lock_file).name, self.others()
+        return bool(others if own == "lock" else others & {own, "lock"})
 
     def _own_files(self) -> list[Path]:
         return [file for name, kinds in _FOLDERS.items() for kind in kinds for file in (self.path / name).glob(kind)]
@@ -125,3 +190,20 @@ class OutputFolder:
     def _names(self) -> tuple[str, ...]:
         of_a_run = ("configs", "docs", "models", "LICENSE", "simulated", "trained_on.json")
         return (*_FOLDERS, *_RESULTS, *(of_a_run if self.kind == "run" else ()))
+
+
+def _is_held(lock: Path) -> bool:
+    try:
+        with FileLock(lock).acquire(blocking=False):
+            return False
+    except Timeout:
+        return True
+
+
+def _link(source: Path, target: Path) -> None:
+    """A second name takes no room and no time. Not every disk has them."""
+    try:
+        os.link(source, target)
+    except OSError:
+        with atomic(target) as partial:
+            shutil.copyfile(source, partial)

@@ -5,7 +5,9 @@ import json
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -25,14 +27,18 @@ from sonocad.cohort import (
 from sonocad.cohort.dates import split_by_date
 from sonocad.cohort.folds import folds_by_column
 from sonocad.errors import Refusal
-from sonocad.files import file_digest
+from sonocad.files import file_digest, read_json
 from sonocad.networks import Model
 from sonocad.training import check_stages
-from sonocad.workflows.examine import examine
+from sonocad.workflows.examine import audit_cases, open_cases
 from sonocad.workflows.record import OF_THE_MACHINE, data_fingerprint
 from sonocad.workflows.trained_on import TrainedOn
 
 logger = logging.getLogger(__name__)
+
+FINAL = "final"
+Examined = dict[str, tuple[Cohort, Audit]]
+"""Cohorts by the way they were read, so that several plans need one audit."""
 
 
 @dataclass(frozen=True)
@@ -61,15 +67,29 @@ class Plan:
         return replace(own, simulated=self.task.simulated)
 
     @property
+    def models(self) -> dict[str, Split]:
+        """All that is trained, by name. None of them depends on another."""
+        folds = {model_name(fold): split for fold, split in self.splits.items()}
+        return folds | ({FINAL: Split(train=self.cohort.cases)} if self.refit else {})
+
+    @property
+    def kept(self) -> str:
+        return FINAL if self.refit else next(iter(self.models))
+
+    @property
     def only_simulated(self) -> bool:
         return all(case.simulated for case in self.cohort.cases)
 
-    @property
+    @cached_property
     def identity(self) -> dict[str, Any]:
         """What must stay the same for an interrupted run to resume."""
+        cases = self.cohort.cases
+        # The fingerprint knows one frame as it is displayed. A model may read the other slices, or more bits.
+        files = [(case.file_digest, *map(file_digest, case.masks)) for case in cases]
         return {
             **{key: value for key, value in self.config.content.items() if key not in OF_THE_MACHINE},
-            "the data": data_fingerprint(self.cohort.cases),
+            "the data": [data_fingerprint(cases), hashlib.sha256(json.dumps(files).encode()).hexdigest()],
+            "inference.json": read_json(self.config.folder / "configs" / "inference.json"),
             "start_from": self.start and self.start.digest,
             "sonocad's version": __version__,
         }
@@ -79,18 +99,18 @@ class Plan:
         return hashlib.sha256(json.dumps(self.identity, sort_keys=True).encode()).hexdigest()
 
 
-def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
+def model_name(fold: int | str) -> str:
+    return FINAL if fold == FINAL else f"fold {fold}"
+
+
+def make_plan(config: Config, data: Path, problems: list[str], examined: Examined | None = None) -> Plan:
     """Check the data against the settings. `problems` found so far are refused together with the new ones."""
     problems = list(problems)
     start = task = None
     splits: dict[int, Split] = {}
     with _noting(problems):
         start = _open_start(config)
-    try:
-        cohort = read_cohort(data, config.data_options())
-    except Refusal as refusal:
-        raise Refusal(problems + refusal.problems) from None
-    audit = examine(cohort, config.region, training=True)
+    cohort, audit = _examine(config, data, problems, {} if examined is None else examined)
     problems += cohort.all_problems
     with _noting(problems):
         task = _task(config, cohort)
@@ -103,11 +123,14 @@ def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
             tested,
             model="The model in `start_from`",
             distinct_patients=config["distinct_patients"],
-            signatures=audit.signatures,
+            signatures=audit.signatures if audit else None,
         )
-    if problems or task is None:
+    if problems or task is None or audit is None:
         raise Refusal(problems)
     plan = Plan(config, cohort, audit, task, splits, config["folds"] == "all" and not config["test_from"], start)
+    if config["only"] is not None and model_name(config["only"]) not in plan.models:
+        known = ", ".join(name.removeprefix("fold ") for name in plan.models)
+        raise Refusal(f"--only names {config['only']}, but this run's models are {known}.")
     for number, (fold, split) in enumerate(splits.items()):
         own = plan.task_of(split)
         try:
@@ -118,6 +141,25 @@ def make_plan(config: Config, data: Path, problems: list[str]) -> Plan:
         if not number:
             model.fetch_weights()
     return plan
+
+
+def _examine(config: Config, data: Path, problems: list[str], examined: Examined) -> tuple[Cohort, Audit | None]:
+    """The audit is slow, so there is none for a job that is going to be refused anyway."""
+    if (key := repr((data, config.data_options(), config.region))) not in examined:
+        try:
+            cohort = read_cohort(data, config.data_options())
+        except Refusal as refusal:
+            raise Refusal(problems + refusal.problems) from None
+        open_cases(cohort, config.region, training=True)
+        doubts = problems + cohort.all_problems
+        if len({case.label for case in cohort.cases} - {None}) > 1:
+            with _noting(doubts):
+                define_task(cohort.cases, positive=config["positive"])
+        if doubts:
+            return cohort, None
+        examined[key] = cohort, audit_cases(cohort)
+    cohort, audit = examined[key]
+    return deepcopy(cohort), audit  # A plan deals folds into its cases.
 
 
 @contextmanager

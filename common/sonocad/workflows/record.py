@@ -44,6 +44,8 @@ OF_THE_MACHINE = frozenset(
         "device",
         "overwrite",
         "workers",
+        "distributed",
+        "only",
     }
 )
 """Settings that say where and how a job runs. They may hold private paths, and may change on a resume."""

@@ -4,219 +4,168 @@ import json
 import logging
 import shutil
 import time
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from sonocad.bundle import Config
-from sonocad.bundle.config import MODEL_SETTINGS
-from sonocad.bundle.weights import FORMAT, RECORD, WEIGHTS, save_tensors
-from sonocad.cohort import Split, simulate_cohort
+from sonocad.cohort import simulate_cohort
 from sonocad.errors import Refusal, SonocadError
-from sonocad.evaluation.diagnosis import Scored
 from sonocad.evaluation.scoring import diagnosed
-from sonocad.files import read_json, write_json
+from sonocad.files import read_json, sync_tree, write_json
 from sonocad.inference import Prediction, predict_cases
-from sonocad.networks import Model
 from sonocad.progress import Report, part, progress
 from sonocad.report import CaseFiles
-from sonocad.training import Fit, fit_model
-from sonocad.workflows.examine import audit_facts
+from sonocad.training import Fit, fit_model, together
+from sonocad.training.calibration import calibrate
+from sonocad.training.team import current_team
 from sonocad.workflows.output_folder import OutputFolder
-from sonocad.workflows.plan import Plan, make_plan
-from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
-from sonocad.workflows.results import describe_cases, log_results, write_results
-from sonocad.workflows.trained_on import TrainedOn
+from sonocad.workflows.plan import Examined, Plan, make_plan, model_name
+from sonocad.workflows.record import bundle_name, read_record
+from sonocad.workflows.results import describe_cases, log_results
+from sonocad.workflows.run_files import write_run
 
 logger = logging.getLogger(__name__)
 
-_FINAL = "final"
-_COPIES = "from the training side of a fold that tests a copy"
+
+def train(config: Config, examined: Examined | None = None) -> int:
+    """Run a training config, or resume it. No input may fail, so the count of failures is always 0.
+
+    With the setting `only`, it trains that one model and leaves the run unfinished, for a later call to resume.
+    """
+    return together(lambda: _train(config, examined))
 
 
-def train(config: Config) -> int:
-    """Run a training config, or resume it. No input may fail, so the count of failures is always 0."""
-    path = Path(config["output_dir"] or config.root)
+def _train(config: Config, examined: Examined | None) -> int:
+    path, data = Path(config["output_dir"] or config.root), config["dataset_dir"]
+    only = "" if config["only"] is None else model_name(config["only"])
     in_place = path.resolve() == config.root.resolve() and (path / "configs" / "train.json").is_file()
-    output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place)
-    problems = [*config.problems, *output.problems()]
-    plan = make_plan(config, Path(config["dataset_dir"]), problems) if config["dataset_dir"] is not None else None
+    output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place, part=_stem(only))
+    problems = [*config.problems, *output.problems(), *(team.problems(config) if (team := current_team()) else [])]
+    if only and data is None:
+        problems.append("--only needs a cohort that all jobs share. Name one with --dataset_dir.")
+    plan = make_plan(config, Path(data), problems, examined) if data is not None else None
     if problems := problems + (output.threats_to(plan.cohort.cases) if plan else []):
         raise Refusal(problems)
-    with output.claim():
-        if plan is None:
-            logger.info("No data was named, so this run trains on simulated scans.")
-            plan = make_plan(config, simulate_cohort(path / "simulated", **config["simulated"]), [])
-        _resume_or_clear(plan, output)
-        _Run(plan, output).train()
+    with ExitStack() as held:
+        with output.gate():
+            held.enter_context(output.claim())
+            recovered = output.recover()
+            if plan is None:
+                logger.info("No data was named, so this run trains on simulated scans.")
+                plan = make_plan(config, simulate_cohort(path / "simulated", **config["simulated"]), [])
+            if not (done := recovered and read_record(path)["job_digest"] == plan.digest):
+                _resume_or_clear(plan, output, only)
+        if not done:
+            run = _Run(plan, output, only)
+            run.train()
+            if only:
+                logger.info(
+                    "Trained %s. The same command without --only joins the jobs, and trains what is left.", only
+                )
+                return 0
+            run.publish()
     output.finish()
+    log_results(read_json(path / "metrics.json"), path)
     return 0
 
 
-def _resume_or_clear(plan: Plan, output: OutputFolder) -> None:
-    file = output.work / "job.json"
+def _resume_or_clear(plan: Plan, output: OutputFolder, only: str) -> None:
+    # Another process may have finished a model here while this one read the data.
+    if problems := output.problems():
+        raise Refusal(problems)
     identity = json.loads(json.dumps(plan.identity))
-    if file.is_file():
-        earlier = read_json(file)
+    if output.job.is_file():
+        earlier = read_json(output.job)
         changed = [key for key in identity | earlier["identity"] if identity.get(key) != earlier["identity"].get(key)]
         if not changed:
-            logger.info("Resuming the interrupted run in %s.", output.path)
-            # MONAI does not write its cache atomically.
-            shutil.rmtree(output.work / "cache", ignore_errors=True)
+            logger.info("Resuming the unfinished run in %s.", output.path)
             return
-        if not (output.overwrite or earlier["only_simulated"]):
-            raise Refusal(
-                f"{output.path} holds an interrupted run that differs in: {', '.join(changed)}. "
-                "Give its own command again to resume it, or add --overwrite to start afresh."
-            )
+        differs = f"{output.path} holds an unfinished run that differs in: {', '.join(changed)}."
+        if output.others():
+            raise Refusal(f"{differs} Its jobs are still at work. Give all jobs the same data and settings.")
+        if not (output.overwrite or (earlier["only_simulated"] and not only and not earlier["in_parts"])):
+            raise Refusal(f"{differs} Give its own command again to resume it, or add --overwrite to start afresh.")
     output.clear_work()
-    write_json(file, {"identity": identity, "only_simulated": plan.only_simulated})
+    write_json(output.job, {"identity": identity, "only_simulated": plan.only_simulated, "in_parts": bool(only)})
+
+
+def _stem(name: str) -> str:
+    return name.replace(" ", "-")
 
 
 class _Run:
     """Each model leaves a checkpoint and, once done, a file of results, so any of them can be picked up."""
 
-    def __init__(self, plan: Plan, output: OutputFolder) -> None:
+    def __init__(self, plan: Plan, output: OutputFolder, only: str) -> None:
         self.plan = plan
         self.config = plan.config
         self.output = output
-        self.splits = {f"fold {fold}": split for fold, split in plan.splits.items()}
-        if plan.refit:
-            self.splits[_FINAL] = Split(train=plan.cohort.cases)
-        self.kept = _FINAL if plan.refit else next(iter(self.splits))
+        self.splits = {only: plan.models[only]} if only else plan.models
+        # MONAI names its cached items by their paths, and does not write them atomically. So each process starts anew.
+        self.cache = output.work / f"cache{_stem(only)}"
 
     def train(self) -> None:
         logger.info("Training %s on %s.", bundle_name(self.config), describe_cases(self.plan.cohort.cases))
         for reason, count in self.plan.cohort.left_out.items():
             logger.info("Left out: %d rows %s.", count, reason)
-        first, *later = (len(split.train) for split in self.splits.values())
+        left = {name: split for name, split in self.splits.items() if not self._file(name, ".json").is_file()}
+        if len(left) < len(self.splits):
+            logger.info("Already trained: %s.", ", ".join(name for name in self.splits if name not in left))
+        if self.cache.exists():
+            shutil.rmtree(self.cache)
+        sizes = [len(split.train) for split in left.values()]
         # The first model may fill caches for the others, which the time left has to allow for.
-        shares = np.cumsum([0, first * self.config.extension.get("first_model_cost", 1), *later])
+        first_cost = self.config.extension.get("first_model_cost", 1)
+        shares = np.cumsum([0, *(size * first_cost for size in sizes[:1]), *sizes[1:]])
         with progress() as report:
-            results = {
-                name: self._results(
-                    name, part(report, shares[index] / shares[-1], shares[index + 1] / shares[-1], name)
-                )
-                for index, name in enumerate(self.splits)
-            }
+            for index, name in enumerate(left):
+                self._fit(name, part(report, shares[index] / shares[-1], shares[index + 1] / shares[-1], name))
+        shutil.rmtree(self.cache, ignore_errors=True)
+
+    def publish(self) -> None:
+        results = {name: read_json(self._file(name, ".json")) for name in self.splits}
         found = {
             case.code: Prediction(**prediction)
             for name, split in self.splits.items()
             for case, prediction in zip(split.test, results[name]["predictions"], strict=True)
         }
         pairs = [(case, found[case.code]) for case in self.plan.cohort.cases if case.code in found]
-        model = Fit.load(self.config, self._file(self.kept, ".pt")).model
-        if self.plan.refit:
-            self._calibrate(model, diagnosed(pairs))
-        metrics = self._write(model, pairs, results)
+        model = Fit.load(self.config, self._file(self.plan.kept, ".pt")).model
+        classes = model.task.classes
+        if self.plan.refit and (scored := diagnosed(pairs)):
+            labelled = [(prediction.logits, classes.index(case.label or "")) for case, prediction in scored]
+            calibrate(model, labelled, threshold=self.config["threshold"])
+        write_run(self.plan, self.output, model, pairs, results)
         self.output.publish()
-        log_results(metrics, self.output.path)
 
     def _file(self, name: str, suffix: str) -> Path:
-        return self.output.work / f"{name.replace(' ', '-')}{suffix}"
+        return self.output.work / f"{_stem(name)}{suffix}"
 
-    def _results(self, name: str, report: Report) -> dict[str, Any]:
-        if not self._file(name, ".json").is_file():
-            started, split = time.monotonic(), self.splits[name]
-            fit = fit_model(
-                self.config,
-                split,
-                self.plan.task_of(split),
-                earlier=self.plan.start.model if self.plan.start else None,
-                checkpoint=self._file(name, ".pt"),
-                cache_dir=self.output.work / "cache",
-                report=part(report, 0, 0.96),
-            )
-            # Test cases go through the inference config, exactly as new scans will.
-            inference = Config.load(self.config.folder, "inference")
-            inference = inference.updated(
-                self.config.model_settings(fit.model.fitted_sizes()) | {"device": self.config["device"]}
-            )
-            sink = CaseFiles(self.output.staging, fit.model.task, score=True, region=self.config.region)
-            predictions = predict_cases(inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1))
-            if errors := [prediction.error for prediction in predictions if prediction.failed]:
-                raise SonocadError(f"{errors[0]} Then give the same command again.")
-            results = {"predictions": list(map(asdict, predictions)), "history": fit.history, "choices": fit.choices}
-            write_json(self._file(name, ".json"), results | {"seconds": round(time.monotonic() - started)})
-            if name != self.kept:
-                self._file(name, ".pt").unlink()
-        return read_json(self._file(name, ".json"))
-
-    def _calibrate(self, model: Model, scored: Scored) -> None:
-        if scored:
-            logits = np.array([prediction.logits for _, prediction in scored])
-            labels = np.array([model.task.classes.index(case.label or "") for case, _ in scored])
-            model.decision.fit(logits, labels, task=model.task, threshold=self.config["threshold"])
-
-    def _write(self, model: Model, pairs: Scored, results: dict[str, Any]) -> dict[str, Any]:
-        plan, folder, settings = self.plan, self.output.staging, user_settings(self.config)
-        copies = sum(split.copies_left_out for split in plan.splits.values())
-        facts: dict[str, Any] = audit_facts(plan.audit) | {
-            "design": self._design(len(pairs)),
-            "folds": list(plan.splits),
-            "separation": f"No {'patient or ' * plan.cohort.patient_level}group of duplicates was split between folds.",
-            "left_out": plan.cohort.left_out | ({_COPIES: copies} if copies else {}),
-            "history": {name: result["history"] for name, result in results.items()},
-            "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
-        }
-        if plan.start and plan.start.trained_on is None:
-            facts["cautions"] += [
-                "The earlier model came without its record of training cases, so it may have seen these."
-            ]
-        metrics = write_results(
-            folder,
+    def _fit(self, name: str, report: Report) -> None:
+        started, split = time.monotonic(), self.splits[name]
+        fit = fit_model(
             self.config,
-            plan.cohort,
-            pairs,
-            model=model,
-            title="training report",
-            settings=settings,
-            seconds=sum(result["seconds"] for name, result in results.items() if name != _FINAL),
-            facts=facts,
+            split,
+            self.plan.task_of(split),
+            earlier=self.plan.start.model if self.plan.start else None,
+            checkpoint=self._file(name, ".pt"),
+            cache_dir=self.cache,
+            report=part(report, 0, 0.96),
         )
-        if self.output.in_place:
-            write_json(folder / MODEL_SETTINGS, self.config.model_settings(model.fitted_sizes()))
-        else:
-            export_bundle(self.config, model, metrics, folder)
-        kept, device = self.splits[self.kept], next(model.buffers()).device.type
-        inherited = (plan.start and plan.start.trained_on) or TrainedOn()
-        inherited.plus([*kept.train, *kept.validation], plan.audit.signatures).write(folder)
-        save_tensors(folder / WEIGHTS, model.cpu().state_dict())
-        record = {
-            "format": FORMAT,
-            "bundle": bundle_name(self.config),
-            "task": asdict(model.task),
-            "outputs": sorted(model.outputs),
-            "model": self.kept,
-            "seed": self.config["seed"],
-            "settings": settings,
-            "data_fingerprint": data_fingerprint(plan.cohort.cases),
-            "job_digest": plan.digest,
-            "started_from": plan.start and plan.start.digest,
-            "device": device,
-            "seconds": {name: result["seconds"] for name, result in results.items()},
-        }
-        write_json(folder / RECORD, record | base_record(only_simulated=plan.only_simulated))
-        return metrics
-
-    def _design(self, tested: int) -> str:
-        plan = self.plan
-        folds = len({case.fold for case in plan.cohort.cases})
-        unit = "by patient" if plan.cohort.patient_level else "by image, with duplicates kept together"
-        parts = f"at {self.config['test_from']}" if self.config["test_from"] else f"into {folds} folds"
-        parts += f", one for each {self.config['hold_out']}," if self.config["hold_out"] else ""
-        design = f"The cohort of {describe_cases(plan.cohort.cases)} was split {parts} {unit}. "
-        if self.config["test_from"]:
-            design += f"The saved model learnt from the earlier scans, and was tested on the {tested} later ones."
-        elif plan.refit:
-            design += "Each image was predicted by a model that had not seen its fold. "
-            design += "The saved model was then fitted on all images; only new data can test it."
-        else:
-            design += f"The figures cover the {tested} images of fold {', '.join(map(str, plan.splits))}, "
-            design += f"each predicted by a model that had not seen its fold. The saved model is that of {self.kept}."
-        if plan.start:
-            simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
-            design += f" Training started from an earlier model{simulated}."
-        return design
+        # Test cases go through the inference config, exactly as new scans will.
+        inference = Config.load(self.config.folder, "inference")
+        inference = inference.updated(
+            self.config.model_settings(fit.model.fitted_sizes()) | {"device": self.config["device"]}
+        )
+        sink = CaseFiles(self.output.staging, fit.model.task, score=True, region=self.config.region)
+        predictions = predict_cases(inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1))
+        if errors := [prediction.error for prediction in predictions if prediction.failed]:
+            raise SonocadError(f"{errors[0]} Then give the same command again.")
+        sync_tree(self.output.staging)  # The next file says that the masks and overlays are there.
+        results = {"predictions": list(map(asdict, predictions)), "history": fit.history, "choices": fit.choices}
+        write_json(self._file(name, ".json"), results | {"seconds": round(time.monotonic() - started)})
+        if name != self.plan.kept:
+            self._file(name, ".pt").unlink()

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from sonocad.bundle import Config
+from sonocad.bundle.locate import COMPLETE, UNFINISHED
 from sonocad.bundle.settings import TEXT_SETTINGS
 from sonocad.cohort import read_cohort
 from sonocad.errors import Refusal
 from sonocad.workflows.compare import compare
-from sonocad.workflows.plan import make_plan
+from sonocad.workflows.plan import Examined, make_plan
 from sonocad.workflows.record import read_record
 from sonocad.workflows.train import train
 
@@ -35,16 +36,19 @@ def vary(load: Callable[[dict[str, Any]], Config], values: Mapping[str, Sequence
         raise Refusal(dict.fromkeys(problems))
     if "seed" in values and _folds_follow_the_seed(configs[names[0]]):
         raise Refusal("--vary seed needs a `fold` column, since each seed would deal other folds.")
+    if any(config["only"] is not None for config in configs.values()):
+        raise Refusal("--vary compares finished runs, and --only trains a part of one. Give one of them.")
+    examined: Examined = {}
     for name, config in configs.items():
         logger.info("Run %s", name)
-        if config["overwrite"] or not _finished(config, folder / name):
-            train(config)
+        if config["overwrite"] or not _finished(config, folder / name, examined):
+            train(config, examined)
     return compare([folder / name for name in names], folder / "comparison", overwrite=True)
 
 
-def _finished(config: Config, run: Path) -> bool:
-    digest = read_record(run).get("job_digest")
-    return digest is not None and digest == make_plan(config, Path(config["dataset_dir"]), []).digest
+def _finished(config: Config, run: Path, examined: Examined) -> bool:
+    digest = None if (run / UNFINISHED / COMPLETE).exists() else read_record(run).get("job_digest")
+    return digest is not None and digest == make_plan(config, Path(config["dataset_dir"]), [], examined).digest
 
 
 def _folds_follow_the_seed(config: Config) -> bool:

@@ -12,6 +12,8 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
+from sonocad.files import sync
+
 MOST_BYTES = 20e9
 """Before a run starts, the least recently used features are deleted down to this."""
 
@@ -30,7 +32,7 @@ class FeatureCache:
             with _PARSING:
                 features = np.load(io.BytesIO(content))
             os.utime(path)
-        except (OSError, ValueError, EOFError):  # not there, or cut short by a crash
+        except (OSError, ValueError, EOFError):  # not there, or damaged
             return None
         return features
 
@@ -40,9 +42,15 @@ class FeatureCache:
         _prune(self.folder)
         # Other threads and runs may be writing the same features, and the user may be emptying the folder.
         partial = self.folder / f"{uuid.uuid4().hex}{_SUFFIX}"
-        with suppress(FileNotFoundError):
-            np.save(partial, features)
-            partial.replace(self._path(key))
+        # Through memory, since NumPy would report a full disk without saying so.
+        np.save(stream := io.BytesIO(), features)
+        try:
+            with suppress(FileNotFoundError):
+                partial.write_bytes(stream.getbuffer())
+                sync(partial)  # After a power cut, a file of the right length could hold zeros.
+                partial.replace(self._path(key))
+        finally:
+            partial.unlink(missing_ok=True)
 
     def _path(self, key: object) -> Path:
         return self.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}{_SUFFIX}"

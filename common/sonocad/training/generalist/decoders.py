@@ -15,6 +15,9 @@ from sonocad.training.generalist.bench import Bench
 class MemberBatches:
     """For each step, one batch for each member, from the annotated views outside that member's own part."""
 
+    batch_axis = 1
+    """Along which several processes share a step."""
+
     def __init__(self, *, bench: Bench, part: str, batch_size: int, least_steps: int) -> None:
         self.bench, self.part, self.batch_size = bench, part, batch_size
         # From the table alone, so that the schedule is known before any features are.

@@ -1,0 +1,89 @@
+"""The files of a finished run."""
+
+from dataclasses import asdict
+from typing import Any
+
+from sonocad.bundle.config import MODEL_SETTINGS
+from sonocad.bundle.weights import FORMAT, RECORD, WEIGHTS, save_tensors
+from sonocad.evaluation.diagnosis import Scored
+from sonocad.files import write_json
+from sonocad.networks import Model
+from sonocad.workflows.examine import audit_facts
+from sonocad.workflows.output_folder import OutputFolder
+from sonocad.workflows.plan import FINAL, Plan
+from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
+from sonocad.workflows.results import describe_cases, write_results
+from sonocad.workflows.trained_on import TrainedOn
+
+_COPIES = "from the training side of a fold that tests a copy"
+
+
+def write_run(plan: Plan, output: OutputFolder, model: Model, pairs: Scored, results: dict[str, Any]) -> None:
+    """Into the staging folder. `results` holds the history, choices and seconds of each of the plan's models."""
+    config, folder, settings = plan.config, output.staging, user_settings(plan.config)
+    copies = sum(split.copies_left_out for split in plan.splits.values())
+    facts: dict[str, Any] = audit_facts(plan.audit) | {
+        "design": _design(plan, len(pairs)),
+        "folds": list(plan.splits),
+        "separation": f"No {'patient or ' * plan.cohort.patient_level}group of duplicates was split between folds.",
+        "left_out": plan.cohort.left_out | ({_COPIES: copies} if copies else {}),
+        "history": {name: result["history"] for name, result in results.items()},
+        "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
+    }
+    if plan.start and plan.start.trained_on is None:
+        facts["cautions"] += ["The earlier model came without its record of training cases, so it may have seen these."]
+    metrics = write_results(
+        folder,
+        config,
+        plan.cohort,
+        pairs,
+        model=model,
+        title="training report",
+        settings=settings,
+        seconds=sum(result["seconds"] for name, result in results.items() if name != FINAL),
+        facts=facts,
+    )
+    if output.in_place:
+        write_json(folder / MODEL_SETTINGS, config.model_settings(model.fitted_sizes()))
+    else:
+        export_bundle(config, model, metrics, folder)
+    kept, device = plan.models[plan.kept], next(model.buffers()).device.type
+    inherited = (plan.start and plan.start.trained_on) or TrainedOn()
+    inherited.plus([*kept.train, *kept.validation], plan.audit.signatures).write(folder)
+    save_tensors(folder / WEIGHTS, model.cpu().state_dict())
+    record = {
+        "format": FORMAT,
+        "bundle": bundle_name(config),
+        "task": asdict(model.task),
+        "outputs": sorted(model.outputs),
+        "model": plan.kept,
+        "seed": config["seed"],
+        "settings": settings,
+        "data_fingerprint": data_fingerprint(plan.cohort.cases),
+        "job_digest": plan.digest,
+        "started_from": plan.start and plan.start.digest,
+        "device": device,
+        "seconds": {name: result["seconds"] for name, result in results.items()},
+    }
+    write_json(folder / RECORD, record | base_record(only_simulated=plan.only_simulated))
+
+
+def _design(plan: Plan, tested: int) -> str:
+    config = plan.config
+    folds = len({case.fold for case in plan.cohort.cases})
+    unit = "by patient" if plan.cohort.patient_level else "by image, with duplicates kept together"
+    parts = f"at {config['test_from']}" if config["test_from"] else f"into {folds} folds"
+    parts += f", one for each {config['hold_out']}," if config["hold_out"] else ""
+    design = f"The cohort of {describe_cases(plan.cohort.cases)} was split {parts} {unit}. "
+    if config["test_from"]:
+        design += f"The saved model learnt from the earlier scans, and was tested on the {tested} later ones."
+    elif plan.refit:
+        design += "Each image was predicted by a model that had not seen its fold. "
+        design += "The saved model was then fitted on all images; only new data can test it."
+    else:
+        design += f"The figures cover the {tested} images of fold {', '.join(map(str, plan.splits))}, "
+        design += f"each predicted by a model that had not seen its fold. The saved model is that of {plan.kept}."
+    if plan.start:
+        simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
+        design += f" Training started from an earlier model{simulated}."
+    return design
