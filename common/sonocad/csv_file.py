@@ -7,6 +7,9 @@ from pathlib import Path
 
 from sonocad.files import atomic
 
+# A spreadsheet would run such text as a formula. What looks escaped is escaped too, so that it reads back as it was.
+_FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)'*[=+\-@\t\r]")
+
 
 def write_csv(path: Path, rows: Sequence[Sequence[object]]) -> None:
     """The first row is the header."""
@@ -21,7 +24,9 @@ def encoding_for(content: Iterable[object]) -> str:
 
 
 def as_text(value: object) -> object:
-    """A spreadsheet would run some text as a formula."""
-    if isinstance(value, str) and re.match(r"[=+\-@\t\r]", value) and not re.fullmatch(r"[+-]?[\d.]*", value):
-        return f"'{value}"
-    return value
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
+
+
+def from_text(cell: str) -> str:
+    """Undo `as_text`."""
+    return cell[1:] if cell[:1] == "'" and _FORMULA.match(cell, 1) else cell

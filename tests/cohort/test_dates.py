@@ -25,6 +25,8 @@ def cases(*dates, groups=None):
         ("04.03.2021", "31.12.2020"),
         ("3/4/2021", "12/31/2020 8:15"),
         ("4 Mar 2021", "December 31, 2020"),
+        ("4-Mar-21", "31-Dec-20"),
+        ("44259", "44196,75"),
     ],
 )
 def test_dates_as_people_write_them(texts):
@@ -36,7 +38,7 @@ def test_dates_as_people_write_them(texts):
     [
         (("01/01/2021", "03/04/2021"), "row 1: `date` '03/04/2021' may have the day or the month first"),
         (("2021-03-04", None), "row 1: `date` is empty"),
-        (("44197",), "'44197'"),
+        (("202134",), "'202134'"),
         (("04/03/21",), "'04/03/21'"),
         (("31/12/2020", "12/31/2020"), "row 1"),
     ],

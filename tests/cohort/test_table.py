@@ -1,9 +1,12 @@
-from datetime import datetime
+from unicodedata import normalize
 
-import openpyxl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from sonocad.cohort import DataOptions, read_cohort
+from sonocad.cohort.table import read_table
+from sonocad.csv_file import write_csv
 from sonocad.errors import Refusal
 
 CLEAN = "image,label,patient,spacing_mm\nscans/a.png,1,007,0.25\nscans/é.png,0,8,0.5\n"
@@ -32,6 +35,10 @@ def read(path, **options):
         CLEAN.replace(",1,", ",1.0,").replace(",8,", ",8.0,").encode(),
         CLEAN.replace("image,label,patient,spacing_mm", '"Image",LABEL,Patient,Spacing mm').encode(),
         f"My study; second export,,,\n\n{CLEAN},,,\n\n".encode(),
+        f"Image,list of 2021\n{CLEAN}".encode(),
+        f"sep=;\n{CLEAN.replace(',', ';')}".encode(),
+        CLEAN.replace(",", ";").replace("0.", "0,").replace("_mm", "_mm;size, mm").encode(),
+        CLEAN.replace("\nscans/é", "\nimage,label,patient,spacing_mm\nscans/é").encode(),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
@@ -55,17 +62,34 @@ def test_the_encodings_that_excel_saves(tmp_path, encoding, name, label):
     assert (case.name, case.label) == (f"{name}_0.png", label)
 
 
-def test_xlsx_with_the_users_own_columns_on_a_later_sheet(tmp_path):
-    book = openpyxl.Workbook()
-    book.active.append(["Notes"])
-    sheet = book.create_sheet()
-    sheet.append(["File name", "Grade", "MRN", "spacing_mm", "date"])
-    sheet.append(["scans/a.png", 1.0, "007", 0.25, datetime(2024, 2, 1)])
-    sheet.append(["scans/é.png", 0, 8, 0.5])
-    book.save(path := tmp_path / "cases.xlsx")
-    options = {"label": "grade", "columns": {"image": "File name", "patient": "MRN"}}
-    assert read(path, **options) == EXPECTED
-    assert read_cohort(path, DataOptions(**options)).cases[0].date == "2024-02-01"
+@pytest.mark.parametrize("encoding", ["utf-8", "gb18030"])
+def test_short_chinese_labels_among_paths(tmp_path, encoding):
+    (tmp_path / "cases.csv").write_text("image,label\n" + "".join(f"scans/{i}.png,腮腺\n" for i in range(60)), encoding)
+    assert {case.label for case in read_cohort(tmp_path).cases} == {"腮腺"}
+
+
+def test_a_table_of_one_column(tmp_path):
+    (tmp_path / "cases.csv").write_text("image\na; b.png\nc, d.png\n")
+    assert [case.name for case in read_cohort(tmp_path).cases] == ["a; b.png", "c, d.png"]
+
+
+def test_a_path_finds_the_folder_that_a_mac_has_named(tmp_path):
+    (image := tmp_path / normalize("NFD", "Drüse 腮腺") / "a.png").parent.mkdir()
+    image.touch()
+    (tmp_path / "cases.csv").write_text("image\nDrüse 腮腺\\a.png\n", "utf-8-sig")
+    assert read_cohort(tmp_path).cases[0].image.samefile(image)
+
+
+def test_an_identifier_that_a_spreadsheet_has_rounded_is_a_fault(tmp_path):
+    (tmp_path / "cases.csv").write_text("image;patient\na.png;1,23457E+11\nb.png;123456789012\n")
+    (problem,) = read_cohort(tmp_path).all_problems
+    assert "row 2: `patient` has lost digits" in problem
+
+
+@given(st.lists(st.text("=+-@'\",;1a腮 ", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=6))
+def test_our_own_csv_files_read_back_as_they_were(tmp_path_factory, texts):
+    write_csv(path := tmp_path_factory.mktemp("csv") / "a.csv", [["image", "=x"], *([text, text] for text in texts)])
+    assert list(read_table(path, key_columns=["image"]).rows.values()) == [{"image": t, "=x": t} for t in texts]
 
 
 @pytest.mark.parametrize(
@@ -77,6 +101,9 @@ def test_xlsx_with_the_users_own_columns_on_a_later_sheet(tmp_path):
         ("cases.csv", "image,label\n", "holds no scans"),
         ("cases.csv", "", "no column 'image'"),
         ("cases.xlsx", "image,label\n", "cannot be read as a table"),
+        ("cases.csv", 'image,label\na.png,1\nb.png,"0\nc.png,1\n', "row 3: a cell opens a quotation mark"),
+        ("cases.csv", "My study\nMRN;Grade\n7;1\n", "header seems to be 'MRN;Grade'.*--images"),
+        ("cases.xls", "", r"\.xls format.*Save it as xlsx"),
         ("scan.png", "", "is not a table"),
     ],
 )

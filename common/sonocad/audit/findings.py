@@ -78,6 +78,8 @@ def of_files(cohort: Cohort, surveys: Sequence[Survey]) -> Iterator[Finding]:
     if cohort.problems:
         public = f"The table, the folder or the options have {counted(len(cohort.problems), 'fault')}."
         yield Finding(severity="error", kind="table", public=public, details=tuple(cohort.problems))
+    for part in cohort.unmatched:
+        yield Finding(severity="warning", kind="unmatched", public=str(part), details=tuple(part.places))
     for kind, opened, what in (
         ("unreadable", False, "whose file is missing or unreadable"),
         ("unusable_row", True, "with a mask or a cell that cannot be used"),

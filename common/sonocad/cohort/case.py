@@ -16,6 +16,8 @@ REGIONS = ("given mask", "predicted mask", "roi", "detection", "scan area", "who
 """Where a model can have taken its diagnosis from."""
 
 COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "box", "frame", "spacing_mm", "site", "date")
+JOIN_COLUMNS = ("accession", "side")
+"""What else --images goes by. On a case they are among the user's own columns."""
 
 DOTS = "dots"
 """In the `mask` column: take the mask from the outline dotted on the image."""
@@ -28,7 +30,11 @@ class DataOptions:
     label: str | None = None
     """The column with the classes, if it is not `label`."""
     columns: Mapping[str, str] = field(default_factory=dict)
-    """Our column names, mapped to the user's."""
+    """Our column names, mapped to the user's. An empty name says that the table has no such column."""
+    sheet: str | None = None
+    """The sheet of a workbook, if several hold a table."""
+    images: str | Path | None = None
+    """The folder tree in which to find each row's scans."""
     merge: Mapping[str, str] = field(default_factory=dict)
     """Classes, mapped to the class that each becomes."""
     drop: Sequence[str] = ()
@@ -135,6 +141,19 @@ def number_cases(cases: list[Case]) -> None:
         case.code = f"case-{number:04d}"
 
 
+@dataclass(frozen=True)
+class Unmatched:
+    """Rows or files that --images left over for one reason."""
+
+    noun: str
+    reason: str
+    places: list[str]
+    """Private, unlike their count."""
+
+    def __str__(self) -> str:
+        return f"Left out: {len(self.places):,} {self.noun}{'s' * (len(self.places) != 1)} {self.reason}."
+
+
 @dataclass(kw_only=True)
 class Cohort:
     source: Path
@@ -143,6 +162,9 @@ class Cohort:
     """Faults of the table as a whole. Those of one row are on its case."""
     left_out: dict[str, int] = field(default_factory=dict)
     """The number of rows left out, by reason."""
+    unmatched: list[Unmatched] = field(default_factory=list)
+    spellings: dict[str, list[str]] = field(default_factory=dict)
+    """The classes that were written in several letter cases."""
 
     def leave_out(self, reason: str, unwanted: Callable[[Case], bool]) -> None:
         """Drop and count some rows, unless that is all of them. Faulty rows stay, to be reported."""

@@ -1,15 +1,19 @@
 """What the cells of one row mean."""
 
 import math
+import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from sonocad.cohort.case import COLUMNS, DOTS, Box, Case
+from sonocad.cohort.case import COLUMNS, DOTS, JOIN_COLUMNS, Box, Case
+from sonocad.cohort.workbook import UNCALCULATED
 
 NOT_FILLED_IN = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
+_FAILED_FORMULAS = {UNCALCULATED, "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
+_ROUNDED = re.compile(r"(?i)\d([.,]\d+)?e\+\d\d")
 
 
 def plain(text: str) -> str:
@@ -43,6 +47,13 @@ def _box(text: str) -> Box:
     return x0, y0, x1, y1
 
 
+def _path(folder: Path, text: str) -> Path:
+    text = text.strip().replace("\\", "/")
+    # A Mac stores an accent apart from its letter, and a keyboard types the two as one.
+    forms = () if text.isascii() else (text, normalize("NFC", text), normalize("NFD", text))
+    return folder / next((form for form in forms if os.access(folder / form.replace("\0", ""), os.F_OK)), text)
+
+
 _BOX = "four numbers, x0 y0 x1 y1, with x0 < x1 and y0 < y1"
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "label": (plain, ""),
@@ -57,20 +68,27 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
 }
 
 
-def parse_row(cells: Mapping[str, str], *, folder: Path, where: str) -> Case:
-    """The case in a row whose columns have our names. Bad cells become its `fault`."""
+def parse_row(cells: Mapping[str, str], *, folder: Path, where: str, keys: Sequence[str] = ("image",)) -> Case:
+    """The case in a row whose columns have our names, and which needs one of `keys`. Bad cells become its `fault`."""
     # A dash for a label may be the class beside "+", which only the whole column can tell.
     cells = {
         column: text
         for column, text in cells.items()
         if text.casefold() not in NOT_FILLED_IN or (column, text) == ("label", "-")
     }
-
-    def path(text: str) -> Path:
-        return folder / text.strip().replace("\\", "/")
-
+    faults = [
+        f"`{column}` is a formula without a result. Open the table in a spreadsheet, mend any error, and save it."
+        for column in (*COLUMNS, *JOIN_COLUMNS)
+        if cells.get(column) in _FAILED_FORMULAS
+    ] + [
+        f"`{column}` has lost digits, as a long number does in a spreadsheet. Enter it again, as text."
+        for column in ("patient", "accession")
+        if _ROUNDED.fullmatch(cells.get(column, ""))
+    ]
+    cells = {column: text for column, text in cells.items() if text not in _FAILED_FORMULAS}
+    if not (faults or cells.keys() & keys):
+        faults.append(f"`{'` or `'.join(keys)}` is empty. Fill it in, or delete the row.")
     name, mask = cells.get("image", ""), cells.get("mask", "")
-    faults = [] if name else ["`image` is empty. Fill in the path, or delete the row."]
     values = {}
     for column, (parse, expected) in _PARSERS.items():
         if column in cells:
@@ -81,9 +99,9 @@ def parse_row(cells: Mapping[str, str], *, folder: Path, where: str) -> Case:
     dotted = mask.casefold() == DOTS
     return Case(
         name=name,
-        image=path(name),
+        image=_path(folder, name),
         where=where,
-        masks=() if dotted else tuple(path(part) for part in mask.split("|") if part.strip()),
+        masks=() if dotted else tuple(_path(folder, part) for part in mask.split("|") if part.strip()),
         dotted=dotted,
         extra={column: text for column, text in cells.items() if column not in COLUMNS},
         fault=" ".join(faults) or None,

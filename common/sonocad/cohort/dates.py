@@ -3,20 +3,25 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
+from functools import lru_cache
 
 from sonocad.cohort.case import Case, Cohort
 from sonocad.errors import Refusal
 
-_YEAR_FIRST = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_YEAR_FIRST = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _ORDERS = {"day first": "%d %m %Y", "month first": "%m %d %Y"}
 
 
-def _read(text: str, order: str | None = None) -> date | None:
+@lru_cache(maxsize=4096)
+def read_day(text: str, order: str | None = None) -> date | None:
+    # A cell that has lost its format shows Excel's count of days. These run from 1954 to 2064.
+    if count := re.fullmatch(r"([2-5][0-9]{4})([.,][0-9]+)?", text):
+        return date(1899, 12, 30) + timedelta(int(count[1]))
     parts = " ".join(re.findall(r"[A-Za-z]{3,}|[0-9]+", text)[:3])
     for layout in (*_YEAR_FIRST, *([order] if order else ())):
         with suppress(ValueError):
-            # strptime would also read the 44197 of a spreadsheet's day count as 4419-07.
+            # strptime would also read 202134 as 2021-03-04.
             if layout != "%Y%m%d" or len(parts.partition(" ")[0]) == 8:
                 return datetime.strptime(parts[:8] if layout == "%Y%m%d" else parts, layout).date()
     return None
@@ -24,7 +29,7 @@ def _read(text: str, order: str | None = None) -> date | None:
 
 def read_dates(cases: Sequence[Case]) -> list[date]:
     """Each case's date. Whether day or month comes first has to follow from the column as a whole."""
-    readings = [[_read(case.date, order) if case.date else None for case in cases] for order in _ORDERS.values()]
+    readings = [[read_day(case.date, order) if case.date else None for case in cases] for order in _ORDERS.values()]
     best = min(readings, key=lambda dates: dates.count(None))
     if None in best:
         raise Refusal(
@@ -45,7 +50,7 @@ def split_by_date(cohort: Cohort, test_from: str) -> None:
 
     An earlier patient's scans from that day on are left out, so that training knows nothing of the test period.
     """
-    if (start := _read(test_from)) is None:
+    if (start := read_day(test_from)) is None:
         raise Refusal(f"The setting 'test_from' is {test_from!r}. Write a day like 2021-01-01.")
     if not any(case.date for case in cohort.cases):
         raise Refusal(f"`test_from` needs a `date` column in {cohort.source}. Name yours with --column date=NAME.")

@@ -7,6 +7,7 @@ import numpy as np
 
 from sonocad.cohort.case import Box, Case, Cohort, number_cases
 from sonocad.cohort.groups import linked_groups
+from sonocad.cohort.identifiers import without_zeros
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
@@ -77,7 +78,8 @@ def _digest(array: np.ndarray) -> str:
 def _group(cases: list[Case]) -> None:
     def keys(case: Case) -> list[tuple[str, str]]:
         # The file's digest joins the frames of one cine; that of the pixels joins re-saved copies.
-        known = {"patient": (case.patient or "").casefold(), "file": case.file_digest, "pixels": case.pixel_digest}
+        # 007 and 7 may be one patient, and if they are two, keeping them together does no harm.
+        known = {"patient": without_zeros(case.patient or ""), "file": case.file_digest, "pixels": case.pixel_digest}
         return [item for item in known.items() if item[1]]
 
     for case, group in zip(cases, linked_groups(list(map(keys, cases))), strict=True):

@@ -1,27 +1,34 @@
 """The three forms of DATA: a table, a folder with a cases.csv, and a folder with one subfolder per class."""
 
-import re
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from sonocad.cohort.case import COLUMNS, Case, Cohort, DataOptions
+from sonocad.cohort.case import COLUMNS, JOIN_COLUMNS, Case, Cohort, DataOptions
 from sonocad.cohort.cells import parse_row, plain
-from sonocad.cohort.table import TABLE_SUFFIXES, column_key, read_table
+from sonocad.cohort.join import join
+from sonocad.cohort.mask_names import pair_masks
+from sonocad.cohort.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
 from sonocad.errors import ImageError, Refusal
 from sonocad.images import find_images, read_header
 
+logger = logging.getLogger(__name__)
+
 TABLE_NAME = "cases.csv"
 _DEFAULTS = DataOptions()
-_MASK_NAME = re.compile(r"(?i)(.+?)_mask(?![a-z]).*")
 
 
-def read_cohort(data: Path, options: DataOptions = _DEFAULTS, *, usual: DataOptions = _DEFAULTS) -> Cohort:
-    """Read DATA without opening its images. Only what stops all reading is raised; see `all_problems`.
+def read_cohort(
+    data: Path, options: DataOptions = _DEFAULTS, *, usual: DataOptions = _DEFAULTS, quiet: bool = False
+) -> Cohort:
+    """Read DATA without decoding its images. Only what stops all reading is raised; see `all_problems`.
 
-    `usual` is how a model's own training table was read. It applies where `options` are silent, and its
-    column names only where this table has such columns.
+    Args:
+        usual: How a model's own training table was read. It applies where `options` are silent, and its column
+            names only where this table has such columns. Its sheet and its folder of images never apply.
+        quiet: The caller reports `unmatched` itself.
     """
     if not data.exists():
         raise Refusal(f"{data} does not exist. Give a CSV or xlsx table, or a folder of scans.")
@@ -35,6 +42,10 @@ def read_cohort(data: Path, options: DataOptions = _DEFAULTS, *, usual: DataOpti
         case.mask_value = usual.mask_value if options.mask_value is None else options.mask_value
     _filter(cohort, options, usual)
     _relabel(cohort, options, usual)
+    if cohort.unmatched and not quiet:
+        logger.warning("%s\n`sonocad check` lists them.", "\n".join(map(str, cohort.unmatched)))
+    if options.images and len(kinds := {case.extra.get("modality") for case in cohort.cases} - {None}) > 1:
+        logger.warning("The scans are of %d modalities. To keep one, add --where modality=US or MR.", len(kinds))
     return cohort
 
 
@@ -53,10 +64,12 @@ def read_inputs(
             cohort = read_cohort(path, replace(options, reads_folds=False), usual=usual)
             cases += cohort.cases
             problems += cohort.problems
+        elif options.images:
+            problems.append(f"--images finds the scans of a table's rows, and {path} is no table. Leave out either.")
         elif path.is_dir():
             images = [
                 Case(name=str(image), image=image, where=str(image), masks=tuple(masks))
-                for image, masks in _pair_masks(find_images(path))[0].items()
+                for image, masks in pair_masks(find_images(path))[0].items()
                 if not any(image.resolve().is_relative_to(folder.resolve()) for folder in ignore)
             ]
             cases += images
@@ -85,18 +98,31 @@ def _frames(case: Case, whole_volumes: bool) -> list[Case]:
 
 def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
     named = options.named
-    image_columns = [named["image"]] if "image" in named else [usual.named.get("image", "image"), "image"]
-    table = read_table(path, key_columns=image_columns)
+    keys = ("image", "accession", "patient") if options.images else ("image",)
+    names = [name for key in keys for name in ([named[key]] if key in named else [usual.named.get(key, key), key])]
+    try:
+        table = read_table(path, key_columns=list(filter(None, names)), sheet=options.sheet)
+    except NoHeader as header:
+        remedy = (
+            "Name the column that says whose a row is: --column patient=NAME, accession=NAME or image=NAME."
+            if options.images
+            else "Name the column that holds the image paths with --column image=NAME, or, if there is none, give the "
+            "folder of the scans with --images."
+        )
+        wanted = " or ".join(map(repr, dict.fromkeys(filter(None, names))))
+        raise Refusal(
+            f"{path} has no column {wanted}; its header seems to be {str(header)[:200]!r}. {remedy}"
+        ) from None
     present = set(map(column_key, table.headers))
     named = {ours: theirs for ours, theirs in usual.named.items() if column_key(theirs) in present} | named
     problems = [
-        f"--column {ours}={theirs}: {ours!r} is none of {', '.join(COLUMNS)}."
+        f"--column {ours}={theirs}: {ours!r} is none of {', '.join(COLUMNS + JOIN_COLUMNS)}."
         for ours, theirs in named.items()
-        if ours not in COLUMNS
+        if ours not in COLUMNS + JOIN_COLUMNS
     ] + [
         f"{path} has no column {theirs!r} to take as `{ours}`. Its columns are {', '.join(table.headers)}."
         for ours, theirs in named.items()
-        if column_key(theirs) not in present
+        if theirs and column_key(theirs) not in present
     ]
     unused = {} if options.reads_folds else {"fold": ""}
     cases = [
@@ -104,15 +130,23 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
             cells | {ours: cells.get(column_key(theirs), "") for ours, theirs in named.items()} | unused,
             folder=path.parent,
             where=f"{path}, row {number}",
+            keys=[key for key in keys if named.get(key, key in present)] or keys,
         )
         for number, cells in table.rows.items()
     ]
-    return Cohort(source=path, cases=cases, problems=problems)
+    cohort = Cohort(source=path, cases=cases, problems=problems)
+    if options.images and problems:  # without those columns, the join would only add to them
+        raise Refusal(problems)
+    if options.images and cases:
+        join(cohort, Path(options.images), waived=[ours for ours, theirs in named.items() if not theirs])
+    return cohort
 
 
 def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
-    images, strays = _pair_masks(find_images(folder))
+    images, strays = pair_masks(find_images(folder))
     problems = [f"{mask} is named like a mask, but its image is missing. Add it, or move the mask." for mask in strays]
+    if options.images or options.sheet:
+        raise Refusal(f"{folder} has no {TABLE_NAME}, and --images and --sheet are for a table. Give the table itself.")
     if options.named:
         problems.append(f"{folder} has no {TABLE_NAME}, so it has no columns to name. Give the table itself.")
     cases = []
@@ -128,29 +162,14 @@ def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
     return Cohort(source=folder, cases=cases, problems=problems)
 
 
-def _pair_masks(files: Sequence[Path]) -> tuple[dict[Path, list[Path]], list[Path]]:
-    """Each image with its `x_mask*` files, and the masks that belong to no image."""
-
-    def stem(path: Path) -> str:
-        return Path(re.sub(r"(?i)\.gz$", "", path.name)).stem.casefold()
-
-    masks = defaultdict(list)
-    images = []
-    for file in files:
-        if match := _MASK_NAME.fullmatch(stem(file)):
-            masks[file.parent, match[1]].append(file)
-        else:
-            images.append(file)
-    paired = {image: masks.get((image.parent, stem(image)), []) for image in images}
-    used = {mask for own in paired.values() for mask in own}
-    return paired, [mask for own in masks.values() for mask in own if mask not in used]
-
-
 def _filter(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
     """Keep the rows that `where` asks for. A model's own filter applies only to a table with that column."""
     for column, wanted in (given.where or usual.where).items():
         values = {id(case): plain(case.cell(column_key(column)) or "") for case in cohort.cases}
         kept = [case for case in cohort.cases if values[id(case)].casefold() == plain(wanted).casefold()]
+        # A scan that fits rows of several values has none, and stays to be reported.
+        chosen = set(map(id, kept))
+        kept = kept and [case for case in cohort.cases if id(case) in chosen or (case.fault and not values[id(case)])]
         if kept and len(kept) < len(cohort.cases):
             cohort.left_out[f"whose {column} is not {wanted}"] = len(cohort.cases) - len(kept)
             cohort.cases = kept
@@ -165,10 +184,11 @@ def _relabel(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
     if not any("+" in (case.label or "") for case in cohort.cases):
         for case in cohort.cases:
             case.label = None if case.label == "-" else case.label
-    spellings = Counter(case.label for case in cohort.cases if case.label)
-    spelling: dict[str, str] = {}
-    for label, _ in spellings.most_common():
-        spelling.setdefault(label.casefold(), label)
+    written = defaultdict(list)
+    for label, _ in Counter(case.label for case in cohort.cases if case.label).most_common():
+        written[label.casefold()].append(label)
+    spelling = {key: own[0] for key, own in written.items()}
+    cohort.spellings = {own[0]: sorted(own) for own in written.values() if len(own) > 1}
     drop = {plain(label).casefold() for label in given.drop or usual.drop}
     merge = {plain(old).casefold(): plain(new) for old, new in (given.merge or usual.merge).items()}
     kept = [case for case in cohort.cases if (case.label or "").casefold() not in drop]

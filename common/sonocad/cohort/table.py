@@ -1,23 +1,29 @@
-"""A CSV or xlsx file as rows of text."""
+"""A CSV or xlsx file as rows of text under their header."""
 
 import csv
 import io
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from itertools import islice
 from pathlib import Path
-from zipfile import BadZipFile
+from unicodedata import normalize
 
 import charset_normalizer
 
+from sonocad.cohort import workbook
+from sonocad.cohort.grid import MAX_BYTES, MAX_COLUMNS, Row, TooLarge, filled_rows
+from sonocad.csv_file import from_text
 from sonocad.errors import Refusal
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".xlsx", ".xlsm")
+_WORKBOOKS = (".xlsx", ".xlsm")
+_OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS, *_OTHER_WORKBOOKS)
 MAX_TITLE_ROWS = 20
+_LONGEST_LINE = 50 * MAX_COLUMNS
 # A table has too few accents to tell the Latin code pages apart, so the commonest stands for them all.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "cp1251", "gb18030"]
+_SEPARATORS = "\t;,|"
 
 
 @dataclass(frozen=True)
@@ -27,73 +33,132 @@ class Table:
     """Cells by `column_key`, under the row number that a spreadsheet shows."""
 
 
+class NoHeader(Exception):
+    """No row names a key column. Its argument is the row that looks most like a header."""
+
+
 def column_key(header: str) -> str:
     """A column's name, whatever its letter case and spacing."""
-    return "_".join(header.casefold().split())
+    return "_".join(normalize("NFKC", header).casefold().split())
 
 
-def read_table(path: Path, *, key_columns: Sequence[str]) -> Table:
+def read_table(path: Path, *, key_columns: Collection[str], sheet: str | None = None) -> Table:
     """Read the table whose header row names one of `key_columns`. Titles above that row are passed over."""
+    suffix, keys = path.suffix.lower(), set(map(column_key, key_columns))
+    if suffix in _OTHER_WORKBOOKS:
+        raise Refusal(f"{path} is in the {suffix} format, which cannot be read. Save it as xlsx or CSV.")
+    if sheet and suffix not in _WORKBOOKS:
+        raise Refusal(f"{path} is not a workbook, so it has no sheet {sheet!r}. Leave out --sheet.")
     try:
-        grids = _sheets(path) if path.suffix.lower() in (".xlsx", ".xlsm") else [_grid(path, key_columns)]
-    except (OSError, BadZipFile, KeyError, csv.Error) as error:
-        raise Refusal(f"{path} cannot be read as a table ({error}). Save it again as CSV or xlsx.") from error
-    found = [(grid, top) for grid in grids if (top := _header_row(grid, key_columns)) is not None]
-    if not found:
-        first = next((row for grid in grids for row in grid if any(row)), [])
+        rows = _of_workbook(path, keys, sheet) if suffix in _WORKBOOKS else _of_text(path, keys)
+    except TooLarge as limit:
         raise Refusal(
-            f"{path} has no column {key_columns[-1]!r}; its first row is {', '.join(first)[:200]!r}. "
-            "Name the column that holds the image paths with --column image=NAME."
+            f"{path} is past the limit of {limit}. Copy the rows and columns that you need, without the empty ones, "
+            "into a new file."
+        ) from None
+    except (Refusal, NoHeader):
+        raise
+    except Exception as error:  # a damaged workbook makes its parsers raise nearly every kind
+        raise Refusal(
+            f"{path} cannot be read as a table ({error}). Save it again as CSV or xlsx, without a password."
+        ) from None
+    return _under_header(path, rows, keys, ragged=suffix in _WORKBOOKS)
+
+
+def _of_text(path: Path, keys: set[str]) -> dict[int, list[str]]:
+    with path.open("rb") as file:
+        if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+            raise TooLarge(f"{MAX_BYTES // 10**6} MB")
+    # Paths and codes look like noise beside prose, so no encoding is rejected for that.
+    if (decoded := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()) is None:
+        raise ValueError("it is not text")
+    text = str(decoded)
+    # Only the header is shown to the sniffer: titles, decimal commas and the bars between masks would mislead it.
+    heads = list(islice(filter(str.strip, text[:_LONGEST_LINE].splitlines()), 5 * MAX_TITLE_ROWS))
+    header = next((line for line in heads if _names(re.split(f'["{_SEPARATORS}]', line), keys)), None)
+    if header is None:
+        raise NoHeader(max(heads[:MAX_TITLE_ROWS], key=lambda line: len(re.findall(r"\w[\t;,|]", line)), default=""))
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(_SEPARATORS)
+    # The bar comes last in that order, and gives a table of one column a separator too.
+    dialect = sniffer.sniff(f"{header}|", _SEPARATORS)
+    reader = csv.reader(_lines(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
+    rows: dict[int, list[str]] = {}
+    try:
+        rows.update(filled_rows(reader))
+    except csv.Error:
+        raise Refusal(
+            f"{path}, row {max(rows, default=0) + 1}: a cell opens a quotation mark that does not close at its end. "
+            "Remove it, or save the table from a spreadsheet."
+        ) from None
+    return rows
+
+
+def _lines(text: str) -> Iterator[str]:
+    stream = io.StringIO(text, newline="")
+    while line := stream.readline(_LONGEST_LINE + 1):
+        if len(line) > _LONGEST_LINE:
+            raise TooLarge(f"{_LONGEST_LINE:,} characters in a row")
+        yield line
+
+
+def _of_workbook(path: Path, keys: set[str], name: str | None) -> dict[int, list[str]]:
+    with workbook.open_sheets(path) as sheets:
+        if name:
+            found = [sheet for sheet in sheets if column_key(sheet.title) == column_key(name)]
+            if not found:
+                raise Refusal(f"{path} has no sheet {name!r}. Its sheets are {', '.join(s.title for s in sheets)}.")
+        else:
+            shown = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+            found = [sheet for sheet in shown if _header_row(workbook.stream_rows(sheet), keys)] or shown[:1]
+        if len(found) > 1:
+            titles = ", ".join(sheet.title for sheet in found)
+            raise Refusal(f"{path} has a table on {len(found)} sheets: {titles}. Choose one with --sheet NAME.")
+        return workbook.read_rows(found[0])
+
+
+def _names(cells: Iterable[str], keys: set[str]) -> bool:
+    return not keys.isdisjoint(column_key(from_text(cell)) for cell in cells)
+
+
+def _header_row(rows: Iterable[Row], keys: set[str]) -> int | None:
+    """The widest of the first rows that name a key column, since a title may name one too."""
+    heads = [(number, set(row) - {""}) for number, row in islice(rows, MAX_TITLE_ROWS + 1) if _names(row, keys)]
+    return max(heads, key=lambda head: len(head[1]))[0] if heads else None
+
+
+def _under_header(path: Path, rows: dict[int, list[str]], keys: set[str], *, ragged: bool) -> Table:
+    """In a `ragged` sheet, cells to the right of the header are notes. In a CSV file they show that cells slipped."""
+    if (top := _header_row(rows.items(), keys)) is None:
+        heads = islice(rows.values(), MAX_TITLE_ROWS)
+        raise NoHeader(", ".join(filter(None, max(heads, key=lambda row: len(set(row)), default=[]))))
+    tiers = [rows[top]]
+    # A header of two tiers has its key column's name merged down through both.
+    for neighbour in top - 1, top + 1:
+        shared = [upper for upper, lower in zip(rows[top], rows.get(neighbour, ()), strict=False) if upper == lower]
+        if _names(shared, keys):
+            tiers.insert(int(neighbour > top) * len(tiers), rows[neighbour])
+    headers = [
+        from_text(
+            " ".join(dict.fromkeys(" ".join("".join(tier[column : column + 1]).split()) for tier in tiers)).strip()
         )
-    if len(found) > 1:
-        raise Refusal(f"{path} has {len(found)} sheets with a column {key_columns[-1]!r}. Keep one of them.")
-    grid, top = found[0]
-    keys = [column_key(header) for header in grid[top]]
-    problems = [
-        f"{path} has {count} columns named {key!r}. Rename all but one."
-        for key, count in Counter(filter(None, keys)).items()
-        if count > 1
+        for column in range(max(map(len, tiers)))
     ]
-    rows = {number: row for number, row in enumerate(grid[top + 1 :], top + 2) if any(row)}
-    problems += [
-        f"{path}, row {number}: has more cells than the header. Put quotes around text that holds a comma."
-        for number, row in rows.items()
-        if any(row[len(keys) :])
-    ]
+    names, problems, twice = list(map(column_key, headers)), [], set()
+    table = Table([header for header in headers if header], {})
+    for number, row in rows.items():
+        if number > top and row not in tiers:  # tables that were pasted together repeat their header
+            if not ragged and any(row[len(names) :]):
+                problems.append(
+                    f"{path}, row {number}: has more cells than the header. Put quotes around text that holds a comma."
+                )
+            cells: dict[str, str] = {}
+            for name, cell in zip(names, map(from_text, row), strict=False):
+                if name and cell and cells.setdefault(name, cell) != cell:
+                    twice.add(name)
+            if cells:
+                table.rows[number] = cells
+    problems[:0] = [f"{path} has {names.count(n)} columns named {n!r}. Rename all but one." for n in sorted(twice)]
     if problems:
         raise Refusal(problems)
-    cells = {
-        number: {key: cell for key, cell in zip(keys, row, strict=False) if key and cell}
-        for number, row in rows.items()
-    }
-    return Table([header for header in grid[top] if header], cells)
-
-
-def _header_row(grid: list[list[str]], key_columns: Sequence[str]) -> int | None:
-    tops = enumerate(grid[: MAX_TITLE_ROWS + 1])
-    wanted = set(map(column_key, key_columns))
-    return next((top for top, row in tops if wanted.intersection(map(column_key, row))), None)
-
-
-def _grid(path: Path, key_columns: Sequence[str]) -> list[list[str]]:
-    text = str(charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=_ENCODINGS).best() or "")
-    # The separator is what stands beside the key column. Guessing from the rows would trip over
-    # decimal commas and the bars between mask paths.
-    name = "|".join(re.escape(column_key(column)).replace("_", "[ _]+") for column in key_columns)
-    header = re.search(rf'(?im)(?:^|([,;\t]))[ "]*(?:{name})[ "]*(?:([,;\t])|\r?$)', text.replace("\r", "\n"))
-    separator = (header and (header[1] or header[2])) or ","
-    rows = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
-    return [[cell.strip() for cell in row] for row in rows]
-
-
-def _sheets(path: Path) -> list[list[list[str]]]:
-    import openpyxl
-
-    book = openpyxl.load_workbook(io.BytesIO(path.read_bytes()), data_only=True)
-    return [[[_text(cell) for cell in row] for row in sheet.values] for sheet in book.worksheets]
-
-
-def _text(cell: object) -> str:
-    if isinstance(cell, datetime):
-        return cell.date().isoformat()
-    return "" if cell is None else str(cell).strip()
+    return table

@@ -2,7 +2,6 @@
 
 import json
 import logging
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -13,8 +12,7 @@ from sonocad.audit import Audit, Finding, audit_cohort
 from sonocad.audit.findings import counted
 from sonocad.audit.page import GENERATOR, write_page
 from sonocad.cohort import Case, Cohort, DataOptions, assign_folds, inspect_cohort, read_cohort, split_fold
-from sonocad.cohort.cells import plain
-from sonocad.cohort.table import column_key, read_table
+from sonocad.cohort.identifiers import spellings, without_zeros
 from sonocad.errors import Refusal
 from sonocad.files import write_json
 from sonocad.progress import part, progress
@@ -23,7 +21,7 @@ from sonocad.transforms import reference_mask
 logger = logging.getLogger(__name__)
 
 _WRITTEN_BY = "sonocad check"
-_MOST_LINES = {"error": 50, "warning": 5}
+_MOST_LINES = {"error": 50, "warning": 5, "unmatched": 20}
 
 
 def check(
@@ -35,14 +33,14 @@ def check(
     overwrite: bool = False,
 ) -> int:
     """Audit DATA. Returns the number of errors."""
-    cohort = read_cohort(data, options)
+    cohort = read_cohort(data, options, quiet=True)
     if problems := list(_output_problems(cohort, json_file, page, overwrite=overwrite)):
         raise Refusal(problems)
     with progress() as report:
         inspect_cohort(cohort, read_mask=reference_mask, report=part(report, 0, 0.3))
         audit = audit_cohort(cohort, report=part(report, 0.3, 1))
     audit.join_groups(cohort.cases)
-    audit = replace(audit, findings=[*audit.findings, *_of_training(cohort), *_of_letter_case(cohort, options)])
+    audit = replace(audit, findings=[*audit.findings, *_of_training(cohort), *_of_spelling(cohort)])
     _log(cohort, audit)
     if json_file:
         write_json(json_file, _as_json(cohort, audit))
@@ -115,21 +113,17 @@ def _of_training(cohort: Cohort) -> Iterator[Finding]:
         yield Finding(severity="error", kind="cannot_train", public=public, details=tuple(problems))
 
 
-def _of_letter_case(cohort: Cohort, options: DataOptions) -> Iterator[Finding]:
-    """The spellings that the reader has already made one."""
-    if cohort.source.is_dir():
-        written = [case.name.partition("/")[0] for case in cohort.cases if case.label]
-    else:
-        table = read_table(cohort.source, key_columns=[options.named.get("image", "image")])
-        written = [cells.get(column_key(options.named.get("label", "label")), "") for cells in table.rows.values()]
-    spellings = defaultdict(set)
-    for label in map(plain, written):
-        spellings[label.casefold()].add(label)
-    labels = sorted({case.label for case in cohort.cases if case.label})
+def _of_spelling(cohort: Cohort) -> Iterator[Finding]:
+    """The spellings that the reader has made one, and those that it could not."""
+    patients = spellings(case.patient for case in cohort.cases if case.patient)
+    if unsure := [c.where for c in cohort.cases if c.patient and len(patients[without_zeros(c.patient)]) > 1]:
+        public = (
+            f"{counted(len(unsure), 'scan')} of patients whose identifiers differ only in their leading zeros. They "
+            "count as different patients, but no split parts them. If they are one, give them one spelling."
+        )
+        yield Finding(severity="warning", kind="leading_zeros", public=public, details=tuple(dict.fromkeys(unsure)))
     if details := tuple(
-        f"{', '.join(map(repr, sorted(own)))} count as {label!r}"
-        for label in labels
-        if len(own := spellings[label.casefold()]) > 1
+        f"{', '.join(map(repr, own))} count as {label!r}" for label, own in sorted(cohort.spellings.items())
     ):
         public = (
             f"{counted(len(details), 'label')} written in more than one letter case, and counted as one class each."
@@ -140,7 +134,7 @@ def _of_letter_case(cohort: Cohort, options: DataOptions) -> Iterator[Finding]:
 def _log(cohort: Cohort, audit: Audit) -> None:
     lines = []
     for finding in audit.errors + audit.warnings:
-        most = _MOST_LINES[finding.severity]
+        most = _MOST_LINES.get(finding.kind) or _MOST_LINES[finding.severity]
         lines += [f"{finding.severity.title()}: {finding.public}", *(f"  {line}" for line in finding.details[:most])]
         if len(finding.details) > most:
             lines.append(f"  and {len(finding.details) - most:,} more, which --json lists")

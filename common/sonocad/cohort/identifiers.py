@@ -1,0 +1,47 @@
+"""Comparing the identifiers in a sheet with those in headers and in the names of files."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from unicodedata import normalize
+
+
+def folded(text: str) -> str:
+    """Whatever the letter case, the spacing, and the way that the system stores accents."""
+    return " ".join(normalize("NFKC", text).casefold().split())
+
+
+def without_zeros(identifier: str) -> str:
+    """What is left of 007 once a spreadsheet has taken it for a number."""
+    text = folded(identifier)
+    return text.lstrip("0") or "0" if text.isdecimal() else text
+
+
+def spellings(identifiers: Iterable[str]) -> dict[str, set[str]]:
+    """The identifiers that differ only in their leading zeros, such as {"7": {"7", "007"}}."""
+    found = defaultdict(set)
+    for identifier in identifiers:
+        found[without_zeros(identifier)].add(folded(identifier))
+    return found
+
+
+def words(text: str) -> tuple[str, ...]:
+    return tuple(re.findall(r"[^\W_]+", folded(text)))
+
+
+def named_in(name: str, known: Collection[tuple[str, ...]]) -> tuple[str, ...]:
+    """The longest run of words in a file's or folder's name that is among `known`, such as P-12 in `US P-12 left`.
+
+    A bare number counts only as the name's first number, since later ones count its scans.
+    """
+    parts = words(re.sub(r"(?<!\d)\d{4}([-_.])\d\d\1\d\d(?!\d)", " ", name))
+    first = next((index for index, part in enumerate(parts) if any(map(str.isdecimal, part))), None)
+    for length in range(len(parts), 0, -1):
+        for start in range(len(parts) - length + 1):
+            run = parts[start : start + length]
+            if length == 1 and run[0].isdecimal():
+                if start == first and (without_zeros(run[0]),) in known:
+                    return run
+            elif run in known:
+                return run
+    return ()

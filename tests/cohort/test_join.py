@@ -1,0 +1,232 @@
+from unittest import mock
+
+import pytest
+from pydicom import uid
+
+from sonocad.cohort import DataOptions, read_cohort, read_inputs
+from sonocad.errors import Refusal
+from sonocad.images import read_header
+from tests.cohort.exports import SCREENSHOT, dicom, write_export
+
+
+@pytest.fixture
+def tree(tmp_path):
+    (tmp_path / "tree").mkdir()
+    return tmp_path / "tree"
+
+
+@pytest.fixture
+def join(tmp_path, tree):
+    """Joins a sheet, written with / between its rows, to the tree and to some more pictures."""
+
+    def join(sheet, *pictures, **options):
+        for name in pictures:
+            (tree / name).parent.mkdir(parents=True, exist_ok=True)
+            (tree / name).touch()
+        (tmp_path / "sheet.csv").write_text(sheet.replace(" / ", "\n"), "utf-8-sig")
+        return read_cohort(tmp_path / "sheet.csv", DataOptions(images=tree, **options))
+
+    return join
+
+
+def labels(cohort):
+    assert cohort.all_problems == []
+    return {case.name: case.label for case in cohort.cases}
+
+
+def doubts(cohort):
+    assert not any(case.label for case in cohort.cases if case.fault)
+    return "\n".join(cohort.all_problems)
+
+
+def left_over(cohort):
+    return "\n".join(map(str, cohort.unmatched))
+
+
+def test_an_export_gives_the_cases_of_its_clean_twin_from_headers_alone(small_cohort, tmp_path):
+    sheet, export, twin = write_export(small_cohort, tmp_path)
+    options = DataOptions(
+        images=export, sheet="Befunde", label="Diagnosis", columns={"patient": "MRN", "side": "Seite"}
+    )
+    with mock.patch("sonocad.images.dicom.decode", side_effect=AssertionError):
+        joined = read_cohort(sheet, options)
+    assert [(c.image, c.masks, c.label, c.patient, c.fault) for c in joined.cases] == [
+        (c.image, c.masks, c.label, c.patient, None) for c in read_cohort(twin).cases
+    ]
+    assert [(part.noun, len(part.places)) for part in joined.unmatched] == [("row", 1), ("file", 12), ("scan", 1)]
+    assert joined.unmatched[0].places == [f"{sheet}, row 29"]
+
+
+def test_by_accession_number_and_by_patient_where_the_numbers_were_removed(join, tree):
+    dicom(tree / "a", "P1", "20200101", AccessionNumber="A1")
+    dicom(tree / "b", "P1", "20210101", AccessionNumber="A2")
+    dicom(tree / "c", "P2")
+    cohort = join("accession,patient,label / a2,P1,x / A9,P1,y / A3,P2,z")
+    assert labels(cohort) == {"b": "x", "c": "z"}
+    assert [case.date for case in cohort.cases] == ["2021-01-01", "2021-03-04"]
+    assert "another row's patient" in doubts(join("accession,patient,label / A1,P2,x / A2,P1,y"))
+
+
+def test_leading_zeros_are_restored_only_where_one_reading_is_possible(join, tree):
+    dicom(tree / "a", "007")
+    assert [case.patient for case in join("patient,label / 7.0,x").cases] == ["007"]
+    assert labels(join("patient,label / 7,x / 007,y")) == {"a": "y"}
+    dicom(tree / "b", "7")
+    assert labels(join("patient,label / 7,x / 007,y")) == {"b": "x", "a": "y"}
+    assert labels(join("patient,label / 007,y")) == {"a": "y"}
+    assert "differ only in their leading zeros" in doubts(join("patient,label / 7,x"))
+
+
+def test_a_scan_that_fits_two_rows(join, tree):
+    dicom(tree / "a", "P1")
+    assert "row 2: a also fits row 3, which has another `label`" in doubts(join("patient,label / P1,x / P1,y"))
+    (case,) = join("patient,label,gland,sex / P1,x,parotid,F / p1,X,other,F").cases
+    assert (case.label, case.extra) == ("x", {"sex": "F"})
+    dicom(tree / "b", "P2")
+    filtered = join("patient,label,gland / P1,x,parotid / P1,y,other / P2,x,parotid", where={"gland": "parotid"})
+    assert "also fits row 3" in doubts(filtered)
+
+
+def test_two_visits_need_a_date_or_the_users_word(join, tree):
+    dicom(tree / "a", "P1", "20200102")
+    dicom(tree / "b", "P1", "20210113")
+    assert "scans of 2 visits" in doubts(join("patient,label / P1,x"))
+    assert labels(join("patient,label / P1,x", columns={"date": ""})) == {"a": "x", "b": "x"}
+    assert labels(join("patient / P1")) == {"a": None, "b": None}
+    assert labels(join("patient,date,label / P1,02.01.2020,x / P1,13.01.2021,y")) == {"a": "x", "b": "y"}
+    assert "1 scan of a day that no row" in left_over(join("patient,date,label / P1,2020-01-02,x"))
+    with pytest.raises(Refusal, match="day or the month first"):
+        join("patient,date,label / P1,02/01/2020,x")
+    with pytest.raises(Refusal, match=r"(?s)No row of .*2 scans of a day"):
+        join("patient,date,label / P1,2019-01-01,x")
+
+
+def test_visits_whose_dates_were_removed_are_not_guessed(join, tree):
+    dicom(tree / "a", "P1", "", StudyInstanceUID="1.1")
+    assert labels(join("patient,date,label / P1,2020-01-01,x")) == {"a": "x"}
+    assert "also fits row 3" in doubts(join("patient,date,label / P1,2020-01-01,x / P1,2021-01-01,y"))
+    dicom(tree / "b", "P1", "", StudyInstanceUID="1.2")
+    assert "scans of 2 visits" in doubts(join("patient,date,label / P1,2020-01-01,x"))
+
+
+@pytest.mark.parametrize(
+    ("name", "tags", "label"),
+    [
+        ("b", {"SeriesDescription": "R PAROTID"}, "r"),
+        ("b", {"SeriesDescription": "右腮腺"}, "r"),
+        ("b", {"StudyDescription": "US BREAST RT"}, "r"),
+        ("Right/b", {}, "r"),
+        ("left and right/b", {"Laterality": "R"}, "r"),
+        ("b", {}, None),
+        ("b", {"SeriesDescription": "PAROTID L"}, None),
+        ("WRIGHT_R/b", {}, None),
+        ("b", {"Laterality": "L", "SeriesDescription": "right"}, None),
+        ("b", {"ImageLaterality": "B", "StudyDescription": "left"}, None),
+    ],
+)
+def test_a_scan_has_a_side_only_where_its_sources_agree(join, tree, name, tags, label):
+    dicom(tree / "a", "P1", Laterality="L")
+    dicom(tree / name, "P1", **tags)
+    cohort = join("patient,side,label / P1,links,l / P1,R,r")
+    assert labels(cohort) == {"a": "l"} | ({name: label} if label else {})
+    assert ("1 scan with no side" in left_over(cohort)) == (label is None)
+
+
+def test_a_column_of_sides_is_never_overlooked(join, tree):
+    dicom(tree / "a", "P1", Laterality="L")
+    dicom(tree / "b", "P1", Laterality="R")
+    sheet = "patient,Seite,label / P1,li,x"
+    assert "'seite' seems to say which side" in doubts(join(sheet))
+    assert labels(join(sheet, columns={"side": "Seite"})) == {"a": "x"}
+    assert labels(join(sheet, columns={"side": ""})) == labels(join("patient,side,label / P1,both,x"))
+    assert "`side` is '2'" in doubts(join("patient,side,label / P1,2,x"))
+
+
+def test_captures_are_scans_only_where_a_visit_has_no_others(join, tree):
+    dicom(tree / "scan", "P1")
+    dicom(tree / "screen", "P1", **SCREENSHOT)
+    dicom(tree / "mammogram", "P1", Modality="MG")
+    dicom(tree / "captured", "P2", **SCREENSHOT, SeriesDescription="Breast screening")
+    dicom(tree / "page", "P2", **SCREENSHOT, SeriesDescription="Report")
+    dicom(tree / "form", "P3", **SCREENSHOT, Modality="OT")
+    (tree / "cut.dcm").write_bytes(b"\0" * 200)
+    cohort = join("patient,label / P1,x / P2,y / P3,z", "P3/preview.jpg")
+    assert labels(cohort) == {"scan": "x", "captured": "y"}
+    assert "4 files taken for a screenshot" in left_over(cohort)
+    assert "1 file that cannot be read" in left_over(cohort)
+
+
+def test_an_mr_series_is_one_volume_and_an_ultrasound_series_is_not(join, tree):
+    def series(folder, patient, number, description):
+        for index in range(3):
+            place = {"ImageOrientationPatient": [1, 0, 0, 0, 1, 0], "ImagePositionPatient": [0, 0, index]}
+            kind = {"SOPClassUID": uid.MRImageStorage, "Modality": "MR", "SeriesDescription": description}
+            dicom(folder / f"{number}.{index}", patient, **place, **kind, SeriesInstanceUID=number, PixelSpacing=[1, 1])
+
+    series(tree / "T1", "P1", "1.1", "T1")
+    series(tree / "T2", "P1", "1.2", "T2")
+    for name in "us/1", "us/2":
+        dicom(tree / name, "P1")
+    cases = join("patient,label / P1,x", "T1_mask.nii.gz").cases
+    assert [(case.name, read_header(case.image).frames, len(case.masks)) for case in cases] == [
+        ("T1", 3, 1),
+        ("T2", 3, 0),
+        ("us/1", 1, 0),
+        ("us/2", 1, 0),
+    ]
+    assert list(labels(join("patient,label / P1,x", where={"series": "t2"}))) == ["T2"]
+    assert list(labels(join("patient,label / P1,x", where={"modality": "US"}))) == ["us/1", "us/2"]
+    series(tree / "T2", "P2", "1.3", "T2")
+    assert "does not have one folder to itself" in join("patient,label / P2,x").all_problems[0]
+
+
+def test_a_mask_in_the_sheet_is_of_one_scan(join, tree):
+    sheet = "patient,mask / P1,tree/outlines/P1.png"
+    (case,) = join(sheet, "P1.png", "outlines/P1.png").cases
+    assert (case.name, case.masks) == ("P1.png", (tree / "outlines/P1.png",))
+    assert "of one scan, but it fits 2" in doubts(join(sheet, "P1_2.png"))
+
+
+def test_by_the_name_of_a_file_or_folder(join):
+    pictures = "a/001.JPG", "a/Drüse.png", "b/x.png", "c/x.png", "d/y.png", "d/z.png", "e/w.png"
+    cohort = join("image,label / 1,p / drüse,q / b\\x.png,r / d,s / D:\\old\\e\\w.png,t / old/x.png,u", *pictures)
+    assert labels(cohort) == dict(zip(pictures[:3] + pictures[4:], "pqrsst", strict=True))
+    assert "fits 2 files, such as b/x.png and c/x.png" in doubts(join("image,label / x.png,p"))
+
+
+def test_the_header_tells_files_of_one_name_apart(join, tree):
+    dicom(tree / "a/IM1", "P1")
+    dicom(tree / "b/IM1", "P2")
+    assert labels(join("patient,image,label / P2,IM1,x / P1,IM1,y")) == {"b/IM1": "x", "a/IM1": "y"}
+
+
+def test_by_the_identifier_in_a_name(join):
+    pictures = "US_P-1_L.png", "US_P-1_R.png", "US_P-1-2_L.png", "p-10/2021-03-04/left/1.png", "P-100_L.png"
+    sheet = "patient,side,label / P-1,L,a / P-1,R,b / P-1-2,L,c / P-10,L,d"
+    assert labels(join(sheet, *pictures)) == dict(zip(pictures, "abcd", strict=False))
+    assert "scans of 2 visits or folders" in doubts(join(sheet, "p-10/follow-up/left/1.png"))
+
+
+def test_a_counter_is_not_taken_for_a_patient(join):
+    pictures = [f"{folder}/{number}.png" for folder in ("001", "002", "099") for number in (1, 2)]
+    assert labels(join("patient,label / 1,x / 2,y", *pictures)) == dict(zip(pictures, "xxyy", strict=False))
+    with pytest.raises(Refusal, match="two levels of the folder tree"):
+        join("patient,label / 1,x / 2,y / 3,z", "001/3.png", "002/3.png")
+
+
+def test_folders_say_whose_a_scan_is_where_an_anonymiser_has_given_all_one_identifier(join, tree):
+    dicom(tree / "1/IM1", "1", StudyInstanceUID="1.1")
+    dicom(tree / "2/IM1", "1", StudyInstanceUID="1.2")
+    assert labels(join("patient,label / 1,x / 2,y")) == {"1/IM1": "x", "2/IM1": "y"}
+
+
+def test_refusals_name_the_option(join, tree):
+    with pytest.raises(Refusal, match=r"header seems to be 'MRN,label'.*--column patient=NAME"):
+        join("MRN,label / 1,x", "a/1.png")
+    with pytest.raises(Refusal, match="are for a table"):
+        read_cohort(tree, DataOptions(images=tree))
+    with pytest.raises(Refusal, match="is no table"):
+        read_inputs([tree], DataOptions(images=tree))
+    join("patient / 1")
+    with pytest.raises(Refusal, match="is not a folder"):
+        read_cohort(tree.parent / "sheet.csv", DataOptions(images=tree / "absent"))
