@@ -83,7 +83,8 @@ def _lack_of_room(error: BaseException | None) -> str | None:
             return f"{reason}: {name}" if (name := getattr(error, "filename", None)) else reason
         if any(sign in text for sign in _TORCH_FAILED_TO_WRITE):
             return "PyTorch could not save a file"
-        error = error.__cause__ or error.__context__
+        # Raised again `from None`, an error is the cause of its own context, so that link would lead in a circle.
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
     return None
 
 
