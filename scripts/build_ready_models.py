@@ -14,6 +14,7 @@ from typing import Any
 from generalist_runs import Runs, figures, show
 from sonocad.bundle.locate import READY
 from sonocad.files import read_json, write_json
+from sonocad.sharing.figures import public_metrics
 from sonocad.workflows.trained_on import TrainedOn
 
 _FILES = ("LICENSE", "run.json", "docs/methods.jinja", "models/model.pt")
@@ -125,6 +126,10 @@ def ship(name: str, run: Path, card: str, **metadata: Any) -> None:
     write_json(folder / "configs/metadata.json", read_json(run / "configs/metadata.json") | {"name": name} | metadata)
     # The public sets' group names are no patients, and would only collide with users' identifiers.
     replace(TrainedOn.read(run) or TrainedOn(), patients=frozenset()).write(folder)
+    metrics = {key: value for key, value in read_json(run / "metrics.json").items() if key != "per_patient"}
+    design = "Five-fold cross-validation on the training scans, beside a baseline:"
+    ours = {"design": design, "patients": None, "grouped_by": "group"}
+    write_json(folder / "metrics.json", public_metrics(metrics | ours, {}))
     (folder / "docs" / "README.md").write_text(card + _SHARED, encoding="utf-8")
 
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from monai.bundle import ComponentLocator, ConfigParser
 
+from sonocad.bundle.carried import retarget
 from sonocad.bundle.settings import IMPLIED_SETTINGS, TEXT_SETTINGS, check_settings, coerce, unknown_setting
 from sonocad.cohort import DataOptions
 from sonocad.cohort.case import Region
@@ -81,6 +82,8 @@ class Config:
         if workflow != "train":
             content |= trained_settings(Path(overrides.get("bundle_root") or folder))
         content |= {key: value for key, value in (presets or {}).items() if content[key] == defaults[key]}
+        # A pack's configs name its own copy of this package, whose classes would be strangers to the running one.
+        defaults, content = retarget(defaults), retarget(content)
         parser, before = ConfigParser(content), deepcopy(content)
         problems = []
         for key, value in overrides.items():

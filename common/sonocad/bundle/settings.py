@@ -34,7 +34,7 @@ IMPLIED_SETTINGS: dict[str, dict[str, Any]] = {
 """What each workflow takes whether or not its file lists it, so that a stored run gains a later version's options."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
-_SET_BY_HOSTS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
+SET_BY_HOSTS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
 
 _TEXT = {"type": ["string", "null"], "description": "text"}
 _PAIRS = {"type": "object", "additionalProperties": {"type": "string"}, "description": "a mapping of names"}
@@ -112,6 +112,15 @@ def coerce(key: str, value: Any, default: Any) -> Any:
     return str(value) if isinstance(value, torch.device) else value
 
 
+def as_typed(value: Any) -> Any:
+    """The user's text in a parsed config, where MONAI has rewritten each # as ::."""
+    if isinstance(value, dict):
+        return {key: as_typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(as_typed, value))
+    return value.replace("::", "#") if isinstance(value, str) else value
+
+
 def unknown_setting(key: str, known: Iterable[str]) -> str:
     close = difflib.get_close_matches(re.split("#|::", key)[-1], [name for name in known if name[0] != "_"], 1)
     remedy = f"Did you mean {close[0]!r}?" if close else "The settings stand at the top of the bundle's config."
@@ -126,7 +135,7 @@ def check_settings(
     used = set(re.findall(r"(?:[@%]|'(?:job|before|after)': ')(\w+)", definitions))
     for key, value in content.items():
         schema = schemas.get(key) or _SHARED.get(key)
-        if key not in defaults and key not in used and not _SET_BY_HOSTS.fullmatch(key):
+        if key not in defaults and key not in used and not SET_BY_HOSTS.fullmatch(key):
             yield key, unknown_setting(key, content.keys() & used | defaults.keys())
         elif key in SET_BY_THE_RUNNER and value != defaults.get(key, value):
             yield key, f"{key!r} is filled in while the bundle runs, and cannot be set."

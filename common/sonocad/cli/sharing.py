@@ -1,3 +1,58 @@
 """`pack` and `onnx`."""
 
-COMMANDS = ()
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from sonocad.cli.options import Model, Output, Overwrite, load_config, run
+
+
+def pack(
+    model: Model,
+    output: Output,
+    name: Annotated[str | None, typer.Option(metavar="TEXT", help="The pack's name. Default: the bundle's.")] = None,
+    version: Annotated[str, typer.Option(metavar="X.Y.Z", help="The pack's version.")] = "0.1.0",
+    task: Annotated[str | None, typer.Option(help="What the model does, in one sentence.")] = None,
+    authors: Annotated[str | None, typer.Option(help="Who trained it.")] = None,
+    licence: Annotated[
+        Path | None,
+        typer.Option("--licence", "--license", metavar="FILE", help="The weights' licence. Default: Apache-2.0."),
+    ] = None,
+    data_source: Annotated[str | None, typer.Option(help="Where the training scans came from.")] = None,
+    data_terms: Annotated[str | None, typer.Option(help="The terms of the training scans.")] = None,
+    url: Annotated[str | None, typer.Option(metavar="LINK", help="Where the zoo finds weights over 25 MB.")] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Write a model as a bundle that stock MONAI runs, for the model zoo, Hugging Face or a colleague."""
+    from sonocad import sharing
+
+    def job() -> int:
+        about = sharing.About(
+            name=name,
+            version=version,
+            task=task,
+            authors=authors,
+            licence=licence,
+            data_source=data_source,
+            data_terms=data_terms,
+            url=url,
+        )
+        sharing.pack(load_config(model, "inference", {}, {}), output, about, overwrite=overwrite)
+        return 0
+
+    run(job)
+
+
+def onnx(model: Model, output: Output, overwrite: Overwrite = False) -> None:
+    """Export a model's networks to ONNX, with a manifest of the steps that stay outside them."""
+    from sonocad import sharing
+
+    def job() -> int:
+        sharing.export_onnx(load_config(model, "inference", {}, {}), output, overwrite=overwrite)
+        return 0
+
+    run(job)
+
+
+COMMANDS = (pack, onnx)

@@ -10,9 +10,11 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from sonocad import workflows
 from sonocad.boundary import exit_status
 from sonocad.bundle import Config
+from sonocad.bundle.carried import PACKAGE, is_running
 from sonocad.bundle.config import trained_settings
 from sonocad.bundle.host import bundle_folder, running_workflow
-from sonocad.bundle.settings import TEXT_SETTINGS
+from sonocad.bundle.settings import TEXT_SETTINGS, as_typed
+from sonocad.errors import Refusal
 
 
 def initialize() -> None:
@@ -22,6 +24,9 @@ def initialize() -> None:
     """
     workflow = running_workflow()
     parser = workflow.parser
+    # Packs share a package's name only if they share its source, unless one was edited afterwards.
+    if (own := bundle_folder(workflow) / PACKAGE.name).is_dir() and not is_running(own):
+        raise Refusal(f"{own} differs from {PACKAGE}, which Python has already imported. Give each its own process.")
     if not (trained := _trained(workflow)):
         return
     if "stages" in parser:
@@ -65,8 +70,7 @@ def _changes(workflow: ConfigWorkflow, *files: str) -> dict[str, Any]:
         known.append(_as_parsed({"network_def": _standalone_network(trained)}))
         known += [_as_parsed(trained)] if "inference" in files else []
     return {
-        # MONAI has by now rewritten each # as ::, in the user's paths too.
-        key: value.replace("::", "#") if key in TEXT_SETTINGS and isinstance(value, str) else value
+        key: as_typed(value) if key in TEXT_SETTINGS else value
         for key, value in workflow.parser.get().items()
         if key != "_meta_" and not any(key in content and content[key] == value for content in known)
     }

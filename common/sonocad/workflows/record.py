@@ -3,6 +3,7 @@
 import hashlib
 import json
 import platform
+import re
 import shutil
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
@@ -11,6 +12,7 @@ from typing import Any
 
 from sonocad import __version__
 from sonocad.bundle import Config
+from sonocad.bundle.carried import carried_package, rename, retarget
 from sonocad.bundle.settings import IMPLIED_SETTINGS, SET_BY_THE_RUNNER, TEXT_SETTINGS
 from sonocad.bundle.weights import RECORD
 from sonocad.cohort import Case, DataOptions
@@ -33,6 +35,7 @@ _PACKAGES = (
     "pillow",
     "pydicom",
 )
+_OUTPUTS = {"pred": "probabilities", "logits": "probabilities", "mask": "mask", "boxes": "boxes"}
 OF_THE_MACHINE = frozenset(
     {
         "dataset_dir",
@@ -103,25 +106,40 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
     reset = {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
     write_json(configs / "train.json", config.content | trained | reset)
     write_json(configs / "inference.json", read_json(configs / "inference.json") | trained)
-    write_json(configs / "metadata.json", _metadata(config, model, metrics))
+    write_json(configs / "metadata.json", trained_metadata(config, model, metrics))
+    if carried_package(config.folder):  # whose code stays behind
+        for file in configs.glob("*.json"):
+            write_json(file, retarget(read_json(file)))
+        if (file := configs / "logging.conf").is_file():
+            file.write_text(rename(file.read_text(encoding="utf-8")), encoding="utf-8")
 
 
-def _metadata(config: Config, model: Model, metrics: Mapping[str, Any]) -> dict[str, Any]:
-    task = model.task
+def trained_metadata(config: Config, model: Model, metrics: Mapping[str, Any]) -> dict[str, Any]:
+    """The bundle's metadata, with this model's figures, classes and shapes."""
+    task, size = model.task, config.content.get("image_size")
     metadata = json.loads(json.dumps(config.metadata))
     metadata["eval_metrics"] = {name: figure["value"] for name, figure in named_figures(metrics).items()}
     metadata["data_source"] = SIMULATED if task.simulated else "The cohort of whoever trained this model."
     metadata.setdefault("sonocad", {})["region"] = config.region
-    outputs = metadata["network_data_format"]["outputs"]
-    if "probabilities" in model.outputs:
-        metadata["pred_classes"] = f"In order: {', '.join(task.classes)}"
-        if "logits" in outputs:
-            names = {str(index): f"class {name}" for index, name in enumerate(task.classes)}
-            outputs["logits"] |= {"num_channels": len(task.classes), "channel_def": names}
-    for name, output in ("logits", "probabilities"), ("mask", "mask"), ("boxes", "boxes"):
-        if output not in model.outputs:
-            outputs.pop(name, None)
-    return metadata
+    # The model that an overlay brings has its format under the name of its class.
+    formats = {key: metadata.pop(key) for key in list(metadata) if key.endswith("_data_format")}
+    own = formats.get(f"{type(model).__name__}_data_format", formats["network_data_format"])
+    absent = {name for name, output in _OUTPUTS.items() if output not in model.outputs}
+    outputs = own["outputs"] = {name: tensor for name, tensor in own["outputs"].items() if name not in absent}
+    for tensor in *own["inputs"].values(), *outputs.values():
+        if size and tensor["type"] == "image" and "*" not in tensor["spatial_shape"]:
+            tensor["spatial_shape"] = size
+    names = {str(index): inert(f"class {name}") for index, name in enumerate(task.classes)}
+    for name in outputs.keys() & {"logits", "pred"}:
+        outputs[name] |= {"num_channels": len(names), "channel_def": names}
+    classifies = "probabilities" in model.outputs
+    metadata["pred_classes"] = inert(f"In order: {', '.join(task.classes)}") if classifies else "None"
+    return metadata | {"network_data_format": own}
+
+
+def inert(text: str) -> str:
+    """A user's text for metadata.json, in which MONAI would follow a leading $, @ or %, and any @# or %#."""
+    return re.sub(r"^(?=[$@%])|(?<=[@%])(?=#|::)", " ", text)
 
 
 def base_record(*, only_simulated: bool) -> dict[str, Any]:

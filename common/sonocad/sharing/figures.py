@@ -1,0 +1,29 @@
+"""The part of metrics.json that may be passed on."""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from sonocad.evaluation.scoring import PARTS
+
+_COUNTS = ("images", "patients", "failed", "failed_outlines", "unfamiliar")
+
+
+def public_metrics(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Only figures over the whole cohort. Subgroups name sites, percentiles are single cases' scores, and the reasons
+    for leaving rows out quote the table.
+
+    Args:
+        settings: those of the training, whose date or column `design` may quote.
+    """
+    design = metrics["design"]
+    for key, instead in ("test_from", "a fixed date"), ("hold_out", "value of one column"):
+        if settings.get(key):
+            design = re.sub(rf"(?<=at |ch ){re.escape(settings[key])}", instead, design)
+    return {
+        **{key: metrics[key] for key in ("simulated", "positive", "grouped_by")},
+        **{key: metrics.get(key, 0) for key in _COUNTS},
+        **{part: {"figures": metrics[part]["figures"]} for part in (*PARTS, "per_patient") if part in metrics},
+        "design": design,
+        "cautions": metrics.get("cautions", []),
+    }
