@@ -31,14 +31,16 @@ def demo(
     settings: Settings = None,
 ) -> None:
     """Simulate a cohort, train on it, predict new scans and write a report."""
-    from sonocad import workflows
-    from sonocad.bundle import locate_bundle
 
-    run(
-        lambda: workflows.demo(
+    def job() -> int:
+        from sonocad import workflows
+        from sonocad.bundle import locate_bundle
+
+        return workflows.demo(
             locate_bundle(bundle), output, overlays=overlays or (), overrides=parse_settings(settings)
         )
-    )
+
+    run(job)
 
 
 @table_options(labelled=True)

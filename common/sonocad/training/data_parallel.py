@@ -72,6 +72,8 @@ class _Pass(nn.Module):
     def __init__(self, inferer: Callable[..., Any], network: nn.Module) -> None:
         super().__init__()
         self.inferer, self.network = inferer, network
+        # Whether a pass uses all parameters depends on the stage and the batch. If it does, PyTorch prints a warning.
+        self.unused = nn.Parameter(next(network.parameters()).new_zeros(1))
 
     def forward(self, inputs: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         return self.inferer(inputs, self.network, *args, **kwargs)

@@ -18,7 +18,7 @@ from sonocad.networks.gss_radiomics import Extraction, GssRadiomics, measure, pa
 from sonocad.parallel import each
 from sonocad.radiomics import feature_names
 from sonocad.training.runner import Workspace
-from sonocad.training.tabular import labelled_rows, top_importances
+from sonocad.training.tabular import labelled_rows, rows_with_label, top_importances
 
 _SELECTIONS: Mapping[str, tuple[Selector, int | None]] = {
     "all": ("all", None),
@@ -55,7 +55,7 @@ def fit_radiomics(
 
     network.eval()
     regions, labels, groups = labelled_rows(dataset, packed_region, workspace.report)
-    labelled = [row for row, item in enumerate(dataset.data) if item["label"] >= 0]
+    labelled = rows_with_label(dataset)
     folds = inner_folds(labels, groups, count=inner_fold_count, seed=seed)
     learnt_from = [*(train for train, _ in folds), np.arange(len(labels))]
 

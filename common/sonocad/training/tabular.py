@@ -27,11 +27,15 @@ def measure_rows(
     return results
 
 
+def rows_with_label(dataset: Dataset) -> list[int]:
+    return [row for row, item in enumerate(dataset.data) if item["label"] >= 0]
+
+
 def labelled_rows(
     dataset: Dataset, measure: Callable[[torch.Tensor], Measured], report: Report
 ) -> tuple[list[Measured], torch.Tensor, np.ndarray]:
     """The measures, labels and groups of the rows that have a label."""
-    rows = [row for row, item in enumerate(dataset.data) if item["label"] >= 0]
+    rows = rows_with_label(dataset)
     labels, groups = ([dataset.data[row][key] for row in rows] for key in ("label", "group"))
     return measure_rows(dataset, rows, measure, report), torch.tensor(labels), np.array(groups)
 

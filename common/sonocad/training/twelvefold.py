@@ -10,6 +10,7 @@ from sonocad.cohort import Box
 from sonocad.networks.synovitis import SynovitisModel
 from sonocad.training.detection import box_on_image
 from sonocad.training.runner import Workspace
+from sonocad.training.tabular import rows_with_label
 from sonocad.transforms.scene import resize, standardise
 
 CROPS = 4
@@ -47,7 +48,7 @@ class Twelvefold(torch.utils.data.Dataset):
         self, *, network: SynovitisModel, scenes: Dataset, workspace: Workspace, augment: bool, mirror: bool
     ) -> None:
         self.network, self.scenes, self.augment, self.mirror = network, scenes, augment, mirror
-        self.rows = [row for row, item in enumerate(scenes.data) if item["label"] >= 0]
+        self.rows = rows_with_label(scenes)
         self.boxes = workspace.saved.get("boxes", {})
 
     def __len__(self) -> int:
