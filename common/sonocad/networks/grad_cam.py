@@ -31,7 +31,11 @@ def grad_cam(features: torch.Tensor, head: Head, class_index: int) -> torch.Tens
     with torch.enable_grad():
         leaf = features.detach().float().contiguous().requires_grad_()
         # MONAI's own normalisation turns the map upside down, so the raw one is taken.
-        heat = GradCAM(_Probe(head), "features").compute_map(leaf, class_idx=class_index).detach()
+        cam = GradCAM(_Probe(head), "features")
+        heat = cam.compute_map(leaf, class_idx=class_index).detach()
+    # Its hooks close a cycle through the autograd graph, which the garbage collector cannot see.
+    cam.nn_module.activations.clear()
+    cam.nn_module.score = None
     return heat / heat.max().clamp(min=torch.finfo().tiny)
 
 
