@@ -1,0 +1,1 @@
+"""The MONAI Label app. Only `app` and `guard` import the server's packages, which live in `environment`."""

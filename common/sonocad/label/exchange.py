@@ -1,0 +1,87 @@
+"""The files that go to and come from a viewer.
+
+A viewer's own reader may turn, invert or stack a scan differently from ours, and its masks would then miss. So it is
+given each study as NRRD, as the model sees it, and each mask on that same grid.
+"""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+import SimpleITK as sitk
+
+from sonocad.cohort import Case
+from sonocad.errors import Refusal
+from sonocad.images import load_image, load_volume, read_header, write_mask
+from sonocad.images.formats import format_of
+from sonocad.images.grid import affine_from_lps
+from sonocad.images.load import decode_once
+from sonocad.transforms.load import given_spacing, reference_mask, reference_volume
+
+MASK_FORMATS = (".png", ".nii.gz", ".nrrd")
+_RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def is_whole(case: Case, *, volumes: bool) -> bool:
+    """Whether the study is all slices of a volume, for a model that takes `volumes`."""
+    return volumes and read_header(case.image).kind == "volume"
+
+
+def write_view(path: Path, case: Case, *, volumes: bool) -> None:
+    """The study as NRRD, without any of its file's identifiers."""
+    whole = is_whole(case, volumes=volumes)
+    pixels = load_volume(case.image).pixels if whole else load_image(case.image, case.frame).display()[:, None]
+    _write_nrrd(path, np.moveaxis(pixels, 0, -1) if len(pixels) > 1 else pixels[0], _affine(case, whole=whole))
+
+
+def write_result(path: Path, mask: np.ndarray, case: Case) -> None:
+    """A PNG has 0 and 255. The other formats have 0 and 1, since viewers take the value for a segment's number."""
+    if path.suffix == ".png":
+        return write_mask(path, mask, simulated=case.simulated)
+    voxels, affine = mask.reshape(-1, *mask.shape[-2:]).astype(np.uint8), _affine(case, whole=mask.ndim == 3)
+    if path.suffix == ".nrrd":
+        return _write_nrrd(path, voxels, affine)
+    image = nibabel.Nifti1Image(voxels.T, affine)
+    image.set_qform(affine, "scanner")
+    return nibabel.save(image, path)
+
+
+def result_format(asked: Any, case: Case, mask: np.ndarray) -> str:
+    if not asked:
+        return ".nii.gz" if mask.ndim == 3 or format_of(case.image) in ("nifti", "nrrd") else ".png"
+    if asked not in (formats := MASK_FORMATS[mask.ndim == 3 :]):
+        raise Refusal(f"This mask cannot be kept whole as {str(asked)[:20]!r}. Ask for {' or '.join(formats)}.")
+    return asked
+
+
+def read_annotation(case: Case, *, volumes: bool) -> np.ndarray:
+    """A case's masks as one boolean array: of all slices, if they cover a volume."""
+    scan = load_image(case.image, case.frame)
+    whole = reference_volume(case, scan) if is_whole(case, volumes=volumes) else None
+    return reference_mask(case, scan) if whole is None else whole
+
+
+def check_upload(path: Path) -> None:
+    # An NRRD header may name any file on the server as its pixels.
+    if format_of(path) == "nrrd" and re.search(rb"(?i)[\r\n]data ?file:", path.read_bytes()):
+        raise Refusal("This NRRD keeps its pixels in another file. Send it as one .nrrd file.")
+
+
+def _affine(case: Case, *, whole: bool) -> np.ndarray:
+    image = decode_once(case.image)
+    if image.affine is not None and (whole or image.header.frames == 1):
+        return np.array(image.affine)
+    row, column = (given_spacing(image.header.spacing, case.spacing_mm) or (1, 1))[-2:]
+    return affine_from_lps(np.diag([column, row, 1.0]), np.zeros(3))
+
+
+def _write_nrrd(path: Path, voxels: np.ndarray, affine: np.ndarray) -> None:
+    lps = _RAS_TO_LPS @ affine
+    spacing = np.linalg.norm(lps[:3, :3], axis=0)
+    image = sitk.GetImageFromArray(voxels, isVector=voxels.ndim == 4)
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((lps[:3, :3] / spacing).ravel().tolist())
+    image.SetOrigin(lps[:3, 3].tolist())
+    sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)

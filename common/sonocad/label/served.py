@@ -1,0 +1,75 @@
+"""A model that answers one case at a time, through its bundle's inference config."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import constants as hub
+
+from sonocad.bundle import Config
+from sonocad.cohort import Case
+from sonocad.errors import ImageError, Refusal
+from sonocad.inference import Prediction, predict_cases
+from sonocad.networks import Model
+from sonocad.progress import silent
+from sonocad.report.wording import simulation_note
+from sonocad.workflows.record import bundle_name
+from sonocad.workflows.regions import find_regions, unsuitable_inputs
+
+
+class ServedModel:
+    """Unless it may `download`, it takes any pretrained backbone from the cache and contacts nothing."""
+
+    def __init__(self, folder: Path, *, download: bool = False) -> None:
+        self.folder = folder
+        self.config = Config.load(folder, "inference")
+        self.name = f"{folder.name} ({bundle_name(self.config)})"
+        # The hub's client asks for a newer version even of what it has in its cache.
+        before, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, hub.HF_HUB_OFFLINE or not download
+        try:
+            self.model: Model = self.config.build()["network"]
+        finally:
+            hub.HF_HUB_OFFLINE = before
+        self.task = self.model.task
+        self.classes = self.task.classes if "probabilities" in self.model.outputs else ()
+        self.draws = bool(self.model.outputs & {"mask", "boxes"})
+        self.takes_region = self.config.region != "none"
+        self.takes_volumes = self.config.data_options().whole_volumes
+
+    def predict(self, case: Case) -> tuple[Prediction, np.ndarray | None]:
+        """What `sonocad predict` gives for this case, and its mask. A failure is raised."""
+        cases, masks = [replace(case)], []
+        if self.config.region == "required" and not (case.roi or case.fault):
+            raise Refusal(
+                f"This model needs a region for {case.name}. Send a `box` or points, or a `roi` in cases.csv."
+            )
+        find_regions(cases, self.config.region)
+        if problems := unsuitable_inputs(self.config, self.model, cases):
+            raise Refusal(problems)
+
+        def keep(case: Case, prediction: Prediction, maps: Mapping[str, np.ndarray]) -> None:
+            masks.append(maps["mask"] > 0 if "mask" in maps else None)
+
+        (prediction,) = predict_cases(self.config, self.model, cases, sink=keep, report=silent, screen=True)
+        if prediction.failed:
+            raise ImageError(prediction.error)
+        return prediction, masks[0]
+
+    def describe(self, case: Case, prediction: Prediction) -> dict[str, Any]:
+        probabilities = dict(zip(self.classes, prediction.probabilities or (), strict=False))
+        return {
+            "model": self.name,
+            "diagnosis": prediction.predicted,
+            "probabilities": probabilities,
+            # As CVAT's plug-in reads them.
+            "prediction": [{"label": name, "score": score} for name, score in probabilities.items()],
+            "box": prediction.box,
+            "box_score": prediction.box_score,
+            "unfamiliar": prediction.unfamiliar,
+            "roi": case.roi if self.takes_region else None,
+            "frame": case.frame,
+            "error": prediction.error,
+            "note": simulation_note(model=self.task.simulated, scan=case.simulated),
+        }
