@@ -4,6 +4,7 @@ import csv
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import TextIO
 
 from sonocad.files import atomic
 
@@ -13,14 +14,16 @@ _FORMULA = re.compile(r"(?![+-]?[\d.]*\Z)'*[=+\-@\t\r]")
 
 def write_csv(path: Path, rows: Sequence[Sequence[object]]) -> None:
     """The first row is the header."""
-    with atomic(path) as partial, partial.open("w", newline="", encoding=encoding_for(rows)) as stream:
+    with atomic(path) as partial, open_csv(partial, rows) as stream:
         # Nine digits are all of a float32, so that the figures can be recomputed exactly.
         csv.writer(stream).writerows([f"{v:.9g}" if isinstance(v, float) else as_text(v) for v in row] for row in rows)
 
 
-def encoding_for(content: Iterable[object]) -> str:
-    """Without a byte-order mark Excel garbles accents, and with one some scripts miss the first column."""
-    return "utf-8" if all(str(part).isascii() for part in content) else "utf-8-sig"
+def open_csv(path: Path, content: Iterable[object]) -> TextIO:
+    # Without a byte-order mark Excel garbles accents, and with one some scripts miss the first column.
+    encoding = "utf-8" if all(str(part).isascii() for part in content) else "utf-8-sig"
+    # A file's name from an old archive may be no Unicode at all.
+    return path.open("w", newline="", encoding=encoding, errors="backslashreplace")
 
 
 def as_text(value: object) -> object:

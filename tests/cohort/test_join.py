@@ -3,10 +3,10 @@ from unittest import mock
 import pytest
 from pydicom import uid
 
-from sonocad.cohort import DataOptions, read_cohort, read_inputs
+from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, read_inputs
 from sonocad.errors import Refusal
 from sonocad.images import read_header
-from tests.cohort.exports import SCREENSHOT, dicom, write_export
+from tests.cohort.exports import NOISE, SCREENSHOT, dicom, write_export
 
 
 @pytest.fixture
@@ -67,6 +67,14 @@ def test_by_accession_number_and_by_patient_where_the_numbers_were_removed(join,
     assert "another row's patient" in doubts(join("accession,patient,label / A1,P2,x / A2,P1,y"))
 
 
+def test_the_scans_of_one_row_stay_together_without_a_patient(join, tree):
+    for index, number in enumerate("AAB"):
+        dicom(tree / str(index), "", AccessionNumber=number, pixels=NOISE + index)
+    inspect_cohort(cohort := join("accession,label / A,x / B,y"), read_mask=None)
+    assert [case.group for case in cohort.cases] == [0, 0, 1]
+    assert not cohort.patient_level
+
+
 def test_leading_zeros_are_restored_only_where_one_reading_is_possible(join, tree):
     dicom(tree / "a", "007")
     assert [case.patient for case in join("patient,label / 7.0,x").cases] == ["007"]
@@ -81,7 +89,7 @@ def test_a_scan_that_fits_two_rows(join, tree):
     dicom(tree / "a", "P1")
     assert "row 2: a also fits row 3, which has another `label`" in doubts(join("patient,label / P1,x / P1,y"))
     (case,) = join("patient,label,gland,sex / P1,x,parotid,F / p1,X,other,F").cases
-    assert (case.label, case.extra) == ("x", {"sex": "F"})
+    assert (case.label, case.extra) == ("x", {"modality": "US", "sex": "F"})
     dicom(tree / "b", "P2")
     filtered = join("patient,label,gland / P1,x,parotid / P1,y,other / P2,x,parotid", where={"gland": "parotid"})
     assert "also fits row 3" in doubts(filtered)
@@ -120,6 +128,7 @@ def test_visits_whose_dates_were_removed_are_not_guessed(join, tree):
         ("b", {}, None),
         ("b", {"SeriesDescription": "PAROTID L"}, None),
         ("WRIGHT_R/b", {}, None),
+        ("RT 0012/b", {}, None),
         ("b", {"Laterality": "L", "SeriesDescription": "right"}, None),
         ("b", {"ImageLaterality": "B", "StudyDescription": "left"}, None),
     ],

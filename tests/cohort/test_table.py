@@ -62,10 +62,12 @@ def test_the_encodings_that_excel_saves(tmp_path, encoding, name, label):
     assert (case.name, case.label) == (f"{name}_0.png", label)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "gb18030"])
-def test_short_chinese_labels_among_paths(tmp_path, encoding):
-    (tmp_path / "cases.csv").write_text("image,label\n" + "".join(f"scans/{i}.png,腮腺\n" for i in range(60)), encoding)
-    assert {case.label for case in read_cohort(tmp_path).cases} == {"腮腺"}
+@pytest.mark.parametrize(("encoding", "label"), [("utf-8", "腮腺"), ("utf-8", "да"), ("gb18030", "恶性")])
+def test_short_labels_among_paths(tmp_path, encoding, label):
+    (tmp_path / "cases.csv").write_text(
+        "image,label\n" + "".join(f"scans/{i}.png,{label}\n" for i in range(60)), encoding
+    )
+    assert {case.label for case in read_cohort(tmp_path).cases} == {label}
 
 
 def test_a_table_of_one_column(tmp_path):

@@ -1,5 +1,11 @@
 """A hospital's own sheet and folders, through the commands."""
 
+import os
+import shutil
+import sys
+
+import pytest
+
 from sonocad.cohort import DataOptions, read_cohort, simulate_cohort
 from tests.cohort.exports import write_export
 from tests.support import TINY, answers, assert_same_weights, read_json, read_rows, sonocad, weights, write_rows
@@ -40,6 +46,9 @@ def test_an_export_gives_what_its_clean_twin_gives(small_cohort, tmp_path):
         sonocad(command, run, twin, "-o", theirs)
         assert (answers(ours), known(ours)) == (answers(theirs), known(theirs))
         assert len(known(ours)) == 10
+    without_zeros = write_rows(twin, [row | {"patient": n} for n, row in enumerate(read_rows(twin), 1)])
+    said = sonocad("evaluate", run, without_zeros, "-o", tmp_path / "refused", status=2)
+    assert "other scans of the patients" in said
 
 
 def test_the_makers_own_workbook_trains_with_options_alone(shared_data, tmp_path):
@@ -50,9 +59,9 @@ def test_the_makers_own_workbook_trains_with_options_alone(shared_data, tmp_path
     assert ({case.name: case.label for case in cohort.cases}, cohort.unmatched) == (expected, [])
 
     options = "--images", folder, "--column", "image=Anonymized ID", "--column", "site=Center", "--label", label
-    sonocad("train", "gss", book, *options, "--where", "site=Udine (Italy)", "-o", tmp_path, "--folds", "0", *TINY)
+    sonocad("train", "gss", book, *options, "-o", tmp_path, "--folds", "0", *TINY)
     rows = read_rows(tmp_path / "predictions.csv")
-    assert len(rows) > 10
+    assert len(rows) > 40
     assert [row["label"] for row in rows] == [expected[row["image"]] for row in rows]
 
 
@@ -62,3 +71,14 @@ def test_identifiers_that_differ_in_their_zeros_are_reported_and_never_parted(sm
     said = sonocad("check", write_rows(tmp_path / "cases.csv", rows))
     assert "2 scans of patients whose identifiers differ only in their leading zeros" in said
     assert "3 scans in 2 independent groups" in said
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_a_folder_whose_name_is_not_unicode(small_cohort, tmp_path):
+    (folder := tmp_path / "scans" / os.fsdecode(b"\xc8\xf9")).mkdir(parents=True)
+    for name in "P1.png", "P2.png":
+        shutil.copy(small_cohort.parent / read_rows(small_cohort)[0]["image"], folder / name)
+    data = write_rows(tmp_path / "sheet.csv", [{"patient": "P1", "roi": "8 8 40 40"}]), "--images", folder.parent
+    assert r"\udcc8\udcf9/P2.png" in sonocad("check", *data)
+    sonocad("features", *data, "-o", tmp_path / "features.csv", "--workers", "1")
+    assert [row["image"] for row in read_rows(tmp_path / "features.csv")] == [r"\udcc8\udcf9/P1.png"]

@@ -1,8 +1,10 @@
 """What the commands share: arguments, the reading of values, and the way to run a job."""
 
 import ast
+import io
 import json
 import logging
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -51,9 +53,11 @@ def load_config(
 
 
 def parse_pairs(option: str, items: Sequence[str] | None) -> dict[str, str]:
-    if bad := [item for item in items or () if "=" not in item]:
+    # The sign that starts a class such as =3, <=2 or >=3 is a part of its name.
+    pairs = [re.split(r"(?<=[^<>])=", item, maxsplit=1) for item in items or ()]
+    if bad := [pair[0] for pair in pairs if len(pair) < 2]:
         raise Refusal(f"{option} {item!r} needs the form NAME=VALUE." for item in bad)
-    return {key.strip(): value.strip() for key, _, value in (item.partition("=") for item in items or ())}
+    return {key.strip(): value.strip() for key, value in pairs}
 
 
 def parse_settings(settings: Sequence[str] | None) -> dict[str, Any]:
@@ -79,6 +83,8 @@ def parse_value(text: str) -> Any:
 
 
 def run(job: Callable[[], int]) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every class's or folder's name
+        sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("sonocad"), logging.StreamHandler(sys.stdout)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

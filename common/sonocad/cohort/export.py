@@ -97,8 +97,9 @@ def _describe(image: Exported, tags: "Dataset | None") -> None:
     def text(keyword: str) -> str:
         return str(tags.get(keyword) or "").strip() if tags else ""
 
-    # Folders of DICOM files are often named after the patient, with initials and a date of birth.
-    mentions = [sides_in(part, letters="never" if tags else "anywhere") for part in image.parts]
+    # An archive names its files as it does its folders, after the patient.
+    mentions = [sides_in(part, of="folder") for part in image.parts[:-1]]
+    mentions.append(sides_in(image.parts[-1], of="folder" if tags else "file"))
     if tags is None:
         days = (read_day(match[0]) for part in reversed(image.parts) if (match := _DAY.search(part)))
         image.day = next(filter(None, days), None)
@@ -116,9 +117,9 @@ def _describe(image: Exported, tags: "Dataset | None") -> None:
             or bool(_PAPERWORK.search(f"{text('ImageType')} {image.description}"))
         )
         mentions += [{side} for tag in ("ImageLaterality", "Laterality") if (side := _TAGGED_SIDES.get(text(tag)))]
-        mentions += [sides_in(words, letters="first") for words in (image.description, text("ImageComments"))]
+        mentions += [sides_in(words, of="description") for words in (image.description, text("ImageComments"))]
         # The order may be for one side while both were scanned, so it counts last.
-        mentions = mentions if any(mentions) else [sides_in(text("StudyDescription"), letters="first")]
+        mentions = mentions if any(mentions) else [sides_in(text("StudyDescription"), of="description")]
     # A folder or series of both sides says nothing about one scan. Sources that disagree leave the side unknown.
     named = {side for sides in mentions if len(sides) == 1 for side in sides} - {"both"}
     image.side = named.pop() if len(named) == 1 else None

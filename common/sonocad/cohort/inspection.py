@@ -77,9 +77,13 @@ def _digest(array: np.ndarray) -> str:
 
 def _group(cases: list[Case]) -> None:
     def keys(case: Case) -> list[tuple[str, str]]:
-        # The file's digest joins the frames of one cine; that of the pixels joins re-saved copies.
-        # 007 and 7 may be one patient, and if they are two, keeping them together does no harm.
-        known = {"patient": without_zeros(case.patient or ""), "file": case.file_digest, "pixels": case.pixel_digest}
+        known = {
+            # 007 and 7 may be one patient, and if they are two, keeping them together does no harm.
+            "patient": without_zeros(case.patient or ""),
+            "row": case.where,  # with --images, a row has several scans
+            "file": case.file_digest,  # the frames of one cine
+            "pixels": case.pixel_digest,  # copies that were saved again
+        }
         return [item for item in known.items() if item[1]]
 
     for case, group in zip(cases, linked_groups(list(map(keys, cases))), strict=True):

@@ -64,7 +64,6 @@ def join(cohort: Cohort, folder: Path, *, waived: Collection[str] = ()) -> None:
                 *(str(part) for part in cohort.unmatched),
             ]
         )
-    _tell_kinds_apart(cases)
     cohort.cases = _one_row_each(cases)
 
 
@@ -124,6 +123,8 @@ class _Sheet:
         if self._has_patients and (not patient or without_zeros(patient) == without_zeros(scan.patient)):
             patient = max(patient or "", scan.patient, key=len) or None
         day = self._days.get(id(row)) or row.date or (scan.day if scan.modality else None)
+        # With these, --where can choose among modalities, and among the series of an MR study.
+        kinds = {"modality": scan.modality, "series": scan.series and scan.description}
         return replace(
             row,
             name=scan.name,
@@ -132,27 +133,15 @@ class _Sheet:
             label=None if fault else row.label,
             patient=patient,
             date=str(day) if day else None,
-            extra=dict(row.extra),
+            extra={column: text for column, text in kinds.items() if text} | row.extra,
             fault=fault or scan.fault,
         )
 
 
 def _visit(scan: Exported) -> object:
     """Without a date or a study, only its folder tells one visit from another. Folders of sides do not."""
-    folders = (word for part in scan.parts[:-1] for word in words(part) if not sides_in(word, letters="anywhere"))
+    folders = (word for part in scan.parts[:-1] for word in words(part) if not sides_in(word, of="folder"))
     return (scan.modality and (scan.day or scan.accession or scan.study)) or (scan.day, *folders)
-
-
-def _tell_kinds_apart(cases: Sequence[tuple[Exported | None, Case]]) -> None:
-    """Give --where the means to choose among modalities, and among the series of an MR study."""
-    scans = [(scan, case) for scan, case in cases if scan]
-    modalities = {scan.modality for scan, _ in scans} - {"", "OT"}
-    descriptions = {scan.description for scan, _ in scans if scan.series}
-    for scan, case in scans:
-        if len(modalities) > 1:
-            case.extra.setdefault("modality", scan.modality)
-        if len(descriptions) > 1 and scan.series:
-            case.extra.setdefault("series", scan.description)
 
 
 def _one_row_each(cases: Sequence[tuple[Exported | None, Case]]) -> list[Case]:

@@ -44,7 +44,7 @@ def read_cohort(
     _relabel(cohort, options, usual)
     if cohort.unmatched and not quiet:
         logger.warning("%s\n`sonocad check` lists them.", "\n".join(map(str, cohort.unmatched)))
-    if options.images and len(kinds := {case.extra.get("modality") for case in cohort.cases} - {None}) > 1:
+    if options.images and len(kinds := {case.extra.get("modality") for case in cohort.cases} - {None, "OT"}) > 1:
         logger.warning("The scans are of %d modalities. To keep one, add --where modality=US or MR.", len(kinds))
     return cohort
 

@@ -69,10 +69,10 @@ def _of_text(path: Path, keys: set[str]) -> dict[int, list[str]]:
     with path.open("rb") as file:
         if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise TooLarge(f"{MAX_BYTES // 10**6} MB")
-    # Paths and codes look like noise beside prose, so no encoding is rejected for that.
-    if (decoded := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()) is None:
+    # Paths and codes look like noise beside prose, so no reading is rejected as noisy, and none ranks above UTF-8.
+    if not (readings := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)):
         raise ValueError("it is not text")
-    text = str(decoded)
+    text = str(max(readings, key=lambda reading: reading.encoding == "utf_8"))
     # Only the header is shown to the sniffer: titles, decimal commas and the bars between masks would mislead it.
     heads = list(islice(filter(str.strip, text[:_LONGEST_LINE].splitlines()), 5 * MAX_TITLE_ROWS))
     header = next((line for line in heads if _names(re.split(f'["{_SEPARATORS}]', line), keys)), None)

@@ -13,7 +13,7 @@ from pathlib import Path
 from sonocad import __version__
 from sonocad.cohort import Case, DataOptions, read_cohort
 from sonocad.cohort.reader import TABLE_NAME
-from sonocad.csv_file import as_text, encoding_for
+from sonocad.csv_file import as_text, open_csv
 from sonocad.errors import Refusal
 from sonocad.features.rows import Plan, measure_row, plan_row
 from sonocad.features.workers import ROWS_PER_TASK, usable_cores, workers
@@ -67,7 +67,7 @@ def write_features(
         _warn(plans, settings)
         lines = starmap(_line, ((case, plan, settings, layout) for case, plan in zip(cases, plans, strict=True)))
         texts = (text for case in cases for text in (case.name, case.image, *case.masks, case.fault))
-        with partial.open("w", newline="", encoding=encoding_for(texts)) as stream, progress() as report:
+        with open_csv(partial, texts) as stream, progress() as report:
             stream.write(_csv_line(layout.columns))
             for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
                 stream.write(line)

@@ -10,6 +10,7 @@ from sonocad.audit import Signature
 from sonocad.audit.landmarks import LANDMARK
 from sonocad.audit.sketches import recognise, sketch
 from sonocad.cohort import Case
+from sonocad.cohort.identifiers import without_zeros
 from sonocad.errors import Refusal
 from sonocad.files import read_json, write_json
 
@@ -71,10 +72,11 @@ class TrainedOn:
         others = [case for case in cases if id(case) not in seen]
         copies = [others[index] for index in sorted(recognise(sorted(self.sketches), _of(others, signatures)))]
         seen |= {id(case) for case in copies}
+        patients = set(map(without_zeros, self.patients))  # a spreadsheet may have made 7 of 007
         same_patient = [
             case
             for case in cases
-            if id(case) not in seen and (case.patient or case.header_patient or "").casefold() in self.patients
+            if id(case) not in seen and without_zeros(case.patient or case.header_patient or "") in patients
         ]
         problems = []
         if same_image:
