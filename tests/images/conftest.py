@@ -1,3 +1,5 @@
+import shutil
+
 import numpy as np
 import pytest
 from pydicom import Dataset, uid
@@ -30,6 +32,7 @@ def write_dicom():
         defaults = {
             "SOPClassUID": uid.UltrasoundImageStorage,
             "SOPInstanceUID": uid.generate_uid(),
+            "StudyInstanceUID": "1.2.2",
             "SeriesInstanceUID": "1.2.3",
             "Modality": "US",
             "PatientName": "Secret^Name",
@@ -61,7 +64,7 @@ def write_dicom():
 
 @pytest.fixture
 def write_series(write_dicom):
-    def write(folder, voxels, *, series="1.2.3"):
+    def write(folder, voxels, *, series="1.2.3", **tags):
         """Coronal slices 3 mm apart, whose names and instance numbers run against their positions."""
         for index, pixels in enumerate(voxels):
             write_dicom(
@@ -74,6 +77,7 @@ def write_series(write_dicom):
                 ImageOrientationPatient=[1, 0, 0, 0, 0, -1],
                 ImagePositionPatient=[10, 20 + 3 * index, 30],
                 PixelSpacing=[0.5, 0.8],
+                **{"FrameOfReferenceUID": "1.2.4"} | tags,
             )
         return folder
 
@@ -95,3 +99,15 @@ def write_itk():
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def outliner(small_cohort, tmp_path_factory):
+    """A run without a network, whose masks and boxes follow every pixel. Those of `tiny_run` are empty."""
+    from tests.support import ROOT, sonocad
+
+    folder = tmp_path_factory.mktemp("outliner")
+    metadata = shutil.copytree(ROOT / "tests/contract/stand_in/configs", folder / "configs") / "metadata.json"
+    metadata.write_text(metadata.read_text().replace('"region": "required"', '"region": "optional"'))
+    sonocad("train", folder, small_cohort, "-o", folder / "run", "--folds", "0")
+    return folder / "run"

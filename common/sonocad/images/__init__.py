@@ -2,7 +2,7 @@
 
 from sonocad.images.find import find_images
 from sonocad.images.header import Header
-from sonocad.images.load import load_image, load_volume, read_header
+from sonocad.images.load import load_image, load_volume, read_header, require_picture
 from sonocad.images.masks import load_mask, write_mask, write_volume_mask
 from sonocad.images.scan import Scan, Volume
 
@@ -15,6 +15,7 @@ __all__ = [
     "load_mask",
     "load_volume",
     "read_header",
+    "require_picture",
     "write_mask",
     "write_volume_mask",
 ]

@@ -1,11 +1,13 @@
 """Remembers the last files decoded, so that going through a cine or volume decodes it once."""
 
 import time
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
-from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
+from sonocad.errors import ImageError
+from sonocad.images.faults import reading
 from sonocad.images.formats import visible_entries
 
 T = TypeVar("T")
@@ -15,19 +17,35 @@ _SETTLED_NS = 20_000_000
 
 
 def cached_by_file(*, entries: int) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Cache a function of a path and further hashable arguments while that file or folder is unchanged."""
+    """Cache a function of a path and further hashable arguments while that file or folder is unchanged.
+
+    Its failure is kept too, or a cine that is cut short would be decoded again for each frame.
+    """
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        @lru_cache(maxsize=entries)
-        def remembered(stamp: Hashable, path: Path, *arguments: Any) -> T:
-            return function(path, *arguments)
+        kept: OrderedDict[Hashable, T | ImageError] = OrderedDict()
+
+        def attempt(path: Path, *arguments: Any) -> T | ImageError:
+            try:
+                with reading(path):
+                    return function(path, *arguments)
+            except ImageError as error:
+                return ImageError(str(error))  # without the traceback, which holds the pixels
 
         def call(path: Path, *arguments: Any) -> T:
-            stats = [file.stat() for file in (visible_entries(path) if path.is_dir() else [path])]
-            if any(abs(time.time_ns() - t) < _SETTLED_NS for s in stats for t in (s.st_mtime_ns, s.st_ctime_ns)):
-                return function(path, *arguments)
-            stamp = path.resolve(), *((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
-            return remembered(stamp, path, *arguments)
+            with reading(path):  # which also makes threads take turns
+                stats = [file.stat() for file in (visible_entries(path) if path.is_dir() else [path])]
+                if any(abs(time.time_ns() - t) < _SETTLED_NS for s in stats for t in (s.st_mtime_ns, s.st_ctime_ns)):
+                    return function(path, *arguments)
+                stamps = ((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
+                if (key := (path, path.resolve(), arguments, *stamps)) not in kept:
+                    if len(kept) == entries:  # first, so that two long cines are never in memory together
+                        kept.popitem(last=False)
+                    kept[key] = attempt(path, *arguments)
+                kept.move_to_end(key)
+                if isinstance(result := kept[key], ImageError):
+                    raise ImageError(str(result))
+                return result
 
         return call
 

@@ -40,6 +40,13 @@ def decode(path: Path) -> Decoded:
     return Decoded(header, pixels, (black, white), affine, lossy=tags.get("LossyImageCompression") == "01")
 
 
+def frame_sources(path: Path) -> list[tuple["Dataset", int]]:
+    """For each frame in the order of `decode`, the tags of its file and its index there."""
+    datasets = list(_open(path).values())
+    frames = [(tags, index) for tags in datasets for index in range(dicom_tags.frame_count(tags))]
+    return [frames[index] for index in np.arange(len(frames))[_layout(datasets)[1]]]
+
+
 def _open(path: Path) -> dict[Path, "Dataset"]:
     if not path.is_dir():
         tags = dicom_tags.read_dataset(path)
@@ -65,7 +72,7 @@ def _layout(datasets: list["Dataset"]) -> tuple[Header, np.ndarray | slice, np.n
     tags = datasets[0]
     shape, frames = (int(tags.Rows), int(tags.Columns)), sum(map(dicom_tags.frame_count, datasets))
     patient = dicom_tags.patient_id(tags)
-    Header(shape, frames).check_size()
+    Header(shape, frames).check_size(tags.get("SamplesPerPixel", 1) * tags.get("BitsAllocated", 8) / 8)
     if frames > 1 and dicom_tags.is_tomographic(tags) and dicom_tags.position(tags, 0) is not None:
         order, affine = stack_slices(datasets)
         return grid_header((*shape[::-1], frames), affine, patient_id=patient), order, affine

@@ -1,5 +1,7 @@
 """The values stored in a DICOM file, the same under pydicom 2 and 3 and with no plug-in."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,7 +18,8 @@ from sonocad.images.faults import Unusable
 
 _PYDICOM_2 = pydicom.__version__.startswith("2.")
 _BY_PYDICOM = (*uid.UncompressedTransferSyntaxes, uid.RLELossless)
-_BY_ITK = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, uid.JPEG2000Lossless, uid.JPEG2000)
+_JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)
+_BY_ITK = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *_JPEG_2000)
 _LAYOUT = (
     *("SamplesPerPixel", "PlanarConfiguration", "NumberOfFrames", "Rows", "Columns"),
     *("BitsAllocated", "BitsStored", "HighBit", "PixelRepresentation", "PixelData"),
@@ -33,6 +36,9 @@ def stored_values(dataset: Dataset) -> tuple[np.ndarray, str]:
     elif syntax in _BY_PYDICOM:
         values = _by_pydicom(dataset)
     elif syntax in _BY_ITK:
+        if syntax in _JPEG_2000:  # a few bytes of it can ask for any amount of memory
+            for stream in _streams(dataset):
+                _open(stream, "JPEG2000", dataset)
         values = _by_itk(dataset)
     else:
         raise Unusable(f"is compressed as {syntax.name}, which cannot be read; export it uncompressed")
@@ -49,19 +55,28 @@ def _by_pydicom(dataset: Dataset) -> np.ndarray:
 
 def _by_pillow(dataset: Dataset, shape: tuple[int, ...]) -> np.ndarray:
     """Lossy JPEG. pydicom 2's own use of Pillow fails on RGB since Pillow 10.1."""
-    split: Any = vars(encaps)["generate_pixel_data_frame" if _PYDICOM_2 else "generate_frames"]
-    streams = split(dataset.PixelData, **{"nr_frames" if _PYDICOM_2 else "number_of_frames": shape[0]})
     values = np.empty(shape, np.uint8)
-    for frame, stream in zip(values, streams, strict=True):
-        image = Image.open(BytesIO(stream), formats=("JPEG",))
-        if image.size != (dataset.Columns, dataset.Rows):
-            raise Unusable("holds a picture of another size than it declares; export it again")
+    for frame, stream in zip(values, _streams(dataset), strict=True):
+        image = _open(stream, "JPEG", dataset)
         # With no marker to name the colour space, libjpeg takes RGB for YCbCr; asking for that keeps it.
         unmarked = not {"jfif", "adobe"} & image.info.keys() and _component_names(image) != b"RGB"
         if unmarked and dataset.PhotometricInterpretation == "RGB":
             image.draft("YCbCr", None)
         frame[:] = np.atleast_3d(np.asarray(image))
     return values
+
+
+def _streams(dataset: Dataset) -> Iterator[bytes]:
+    split: Any = vars(encaps)["generate_pixel_data_frame" if _PYDICOM_2 else "generate_frames"]
+    return split(dataset.PixelData, **{"nr_frames" if _PYDICOM_2 else "number_of_frames": frame_count(dataset)})
+
+
+def _open(stream: bytes, kind: str, dataset: Dataset) -> Image.Image:
+    with suppress(Image.DecompressionBombError):
+        image = Image.open(BytesIO(stream), formats=(kind,))
+        if image.size == (dataset.Columns, dataset.Rows):
+            return image
+    raise Unusable("holds a picture of another size than it declares; export it again")
 
 
 def _component_names(jpeg: Any) -> bytes:

@@ -1,10 +1,17 @@
 """Opening a DICOM file, and the tags that say what it holds."""
 
+import zlib
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from sonocad.images.faults import Unusable
 
 if TYPE_CHECKING:
     from pydicom import Dataset
+
+MAX_INFLATED = 500_000_000
+"""pydicom inflates such a file whole, even for its tags."""
+_PIXEL_DATA = (0x7FE00008, 0x7FE00009, 0x7FE00010)
 
 
 def has_dicom_magic(path: Path) -> bool:
@@ -15,13 +22,36 @@ def has_dicom_magic(path: Path) -> bool:
 def read_dataset(path: Path, *, pixels: bool = False) -> "Dataset":
     import pydicom
 
-    # Old archives write .dcm files without the preamble and file header, in DICOM's default encoding.
-    dataset = pydicom.dcmread(path, stop_before_pixels=not pixels, force=True)
+    def done(tag: int, *_: Any) -> bool:
+        # A failed copy leaves zeros, which read as tag 0 over and over.
+        return tag == 0 or tag > _PIXEL_DATA[-1] or (tag in _PIXEL_DATA and not pixels)
+
+    with path.open("rb") as file:
+        _check_start(file)
+        file.seek(0)
+        # Old archives write .dcm files without the preamble and file header, in DICOM's default encoding.
+        dataset = pydicom.filereader.read_partial(file, done, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:
         dataset.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian
     if "SOPClassUID" not in dataset and "DirectoryRecordSequence" not in dataset and "Rows" not in dataset:
         raise pydicom.errors.InvalidDicomError
     return dataset
+
+
+def _check_start(file: BinaryIO) -> None:
+    """Refuse what would hold pydicom up: zeros in place of tags, or a deflated stream without bounds."""
+    from pydicom import filereader, uid
+
+    filereader.read_preamble(file, force=True)
+    meta = filereader.read_dataset(file, False, True, stop_when=lambda tag, *_: tag >> 16 != 2)
+    if meta.get("TransferSyntaxUID") != uid.DeflatedExplicitVRLittleEndian:
+        if not any(file.read(64)):
+            raise EOFError
+        return
+    inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+    while not inflater.eof and (packed := file.read(16_384)):  # each gives at most 17 MB
+        if (size := size + len(inflater.decompress(packed))) > MAX_INFLATED:
+            raise Unusable(f"is deflated and past the limit of {MAX_INFLATED:,} bytes unpacked; export it uncompressed")
 
 
 def is_image(dataset: "Dataset") -> bool:

@@ -43,7 +43,7 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("pydicom", "nibabel.global", "PIL")]
+    loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom", "nibabel.global", "PIL")]
     with _TURN, warnings.catch_warnings(action="ignore"):
         levels = [logger.level for logger in loggers]
         for logger in loggers:

@@ -35,7 +35,7 @@ def _walk(folder: Path, *, seen: set[Path]) -> Iterator[Path]:
                 images.add(file)
             if kind == "dicom":
                 tags = dicom_tags.read_dataset(file)
-                if not dicom_tags.is_image(tags):
+                if not dicom_tags.is_image(tags) or tags.get("Modality") == "SEG":
                     images.remove(file)
                 elif dicom_tags.is_slice(tags):
                     series[file] = tags.get("SeriesInstanceUID")

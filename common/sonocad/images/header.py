@@ -5,9 +5,11 @@ from typing import Literal
 
 from sonocad.images.faults import Unusable
 
+MIN_SIDE = 16
 MAX_FRAME_PIXELS = 64_000_000
 MAX_FRAMES = 10_000
 MAX_PIXELS = 1_000_000_000
+MAX_BYTES = 3_000_000_000
 
 
 @dataclass(frozen=True)
@@ -31,7 +33,7 @@ class Header:
     region: tuple[int, int, int, int] | None = None
     simulated: bool = False
 
-    def check_size(self) -> None:
+    def check_size(self, bytes_per_pixel: float = 1) -> None:
         """Refuse, before any memory is spent on it, an image that is empty or past the limits."""
         rows, columns = self.shape
         if min(rows, columns, self.frames) < 1:
@@ -43,6 +45,8 @@ class Header:
                 f"has {self.frames:,} frames of {columns} x {rows} pixels, past the limit of {MAX_FRAMES:,} "
                 f"frames or {MAX_PIXELS:,} pixels in all; export a shorter part of it"
             )
+        if self.frames * rows * columns * bytes_per_pixel > MAX_BYTES:
+            raise Unusable(f"is past the limit of {MAX_BYTES:,} bytes unpacked; export a shorter part of it")
 
 
 def too_large() -> Unusable:

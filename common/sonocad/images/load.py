@@ -10,7 +10,7 @@ from sonocad.images import dicom, nifti, nrrd, raster
 from sonocad.images.cache import cached_by_file
 from sonocad.images.faults import Unusable, reading
 from sonocad.images.formats import format_of
-from sonocad.images.header import Header
+from sonocad.images.header import MIN_SIDE, Header
 from sonocad.images.scan import Decoded, Scan, Volume
 
 _READERS = {"raster": raster, "dicom": dicom, "nifti": nifti, "nrrd": nrrd}
@@ -34,6 +34,19 @@ def load_image(path: str | Path, frame: int | None = None) -> Scan:
         spacing = image.header.spacing
         in_plane = (spacing[-2], spacing[-1]) if spacing else None
         return Scan(_channel_first(pixels), image.value_range, in_plane, image.header)
+
+
+def require_picture(path: str | Path, frame: int | None = None) -> None:
+    """Refuse an image or frame that shows nothing to diagnose."""
+    path = Path(path)
+    with reading(path):
+        image = decode_once(path)
+        pixels = image.pixels[frame_index(frame, image.header.frames)]
+        rows, columns = image.header.shape
+        if min(rows, columns) < MIN_SIDE:
+            raise Unusable(f"is only {columns} x {rows} pixels; give the scan at {MIN_SIDE} or more a side")
+        if (pixels == pixels[0, 0]).all():
+            raise Unusable(f"is blank{' in this frame' * (image.header.frames > 1)}; export it again, or leave it out")
 
 
 def load_volume(path: str | Path) -> Volume:

@@ -1,5 +1,6 @@
 """NRRD, through SimpleITK."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,17 @@ from sonocad.images.header import Header
 from sonocad.images.intensity import value_range
 from sonocad.images.scan import Decoded
 
+_MAX_SKIP = 1_000_000
+
 
 def read_header(path: Path) -> Header:
+    import SimpleITK as sitk
+
     reader = _open(path)
-    return grid_header(reader.GetSize(), _affine(reader))
+    header = grid_header(reader.GetSize(), _affine(reader))
+    voxel = sitk.Image([1, 1], reader.GetPixelID(), reader.GetNumberOfComponents())
+    header.check_size(sitk.GetArrayViewFromImage(voxel).nbytes)
+    return header
 
 
 def decode(path: Path) -> Decoded:
@@ -31,6 +39,14 @@ def decode(path: Path) -> Decoded:
 def _open(path: Path) -> Any:
     import SimpleITK as sitk
 
+    if re.search("[\ud800-\udfff]", str(path)):  # SimpleITK would abort the process
+        raise Unusable("has a path that is not Unicode; rename it")
+    with path.open("rb") as file:
+        fields = re.split(rb"\n\r?\n", file.read(1_000_000), maxsplit=1)[0].lower()
+    # To skip, the reader unpacks into memory, and with -1 it unpacks all that there is.
+    skip = re.search(rb"(?m)^byte ?skip: *([-+]?\d+)", fields)
+    if skip and not 0 <= int(skip[1]) <= _MAX_SKIP and re.search(rb"(?m)^encoding: *[gb]z", fields):
+        raise Unusable(f"is compressed with a `byte skip` outside 0 to {_MAX_SKIP:,}; save it as one plain .nrrd file")
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO")
     reader.SetFileName(str(path))

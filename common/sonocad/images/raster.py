@@ -1,14 +1,15 @@
 """PNG, JPEG, BMP and TIFF, through Pillow."""
 
+import math
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from sonocad.images.faults import Unusable, muted_stderr
-from sonocad.images.header import Header, too_large
+from sonocad.images.header import MAX_FRAME_PIXELS, MAX_FRAMES, Header, too_large
 from sonocad.images.intensity import value_range
 from sonocad.images.scan import Decoded
 
@@ -27,7 +28,9 @@ _UPRIGHT = {
 
 def read_header(path: Path) -> Header:
     with _open(path) as image:
-        return _header(image)
+        header = _header(image)
+        header.check_size(4 if image.mode in ("I", "F") else 1)
+        return header
 
 
 def decode(path: Path) -> Decoded:
@@ -65,6 +68,12 @@ def _open(path: Path) -> Iterator[Image.Image]:
 
 
 def _header(image: Image.Image) -> Header:
+    if image.format == "TIFF":  # Pillow's own count walks through all pages, however many.
+        with suppress(EOFError):
+            for page in range(MAX_FRAMES + 1):
+                image.seek(page)
+            raise Unusable(f"is past the limit of {MAX_FRAMES:,} frames; export a shorter part of it")
+        image.seek(0)
     # The further pictures in a camera's JPEG are previews, not frames.
     frames = 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
     return Header(
@@ -83,6 +92,9 @@ def _orientation(image: Image.Image) -> int:
 def _shape(image: Image.Image) -> tuple[int, int]:
     columns, rows = image.size
     if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose `size` may be turned already
+        tile = (image.tag_v2.get(side, 0) for side in (ExifTags.Base.TileWidth, ExifTags.Base.TileLength))
+        if math.prod(tile) > MAX_FRAME_PIXELS:  # a tile is unpacked whole, however small the picture
+            raise too_large()
         columns, rows = image.tag_v2[ExifTags.Base.ImageWidth], image.tag_v2[ExifTags.Base.ImageLength]
     return (columns, rows) if _orientation(image) in (5, 6, 7, 8) else (rows, columns)
 
