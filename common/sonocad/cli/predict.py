@@ -24,6 +24,9 @@ def predict(
     output: Output,
     settings: Settings = None,
     overwrite: Overwrite = False,
+    dicom: Annotated[
+        bool, typer.Option("--dicom", help="For DICOM inputs, also write a DICOM segmentation and report.")
+    ] = False,
     *,
     table: Table,
 ) -> None:
@@ -31,7 +34,7 @@ def predict(
     from sonocad import workflows
 
     def job() -> int:
-        options = table() | {"output_dir": output, "overwrite": overwrite}
+        options = table() | {"output_dir": output, "overwrite": overwrite, "dicom": dicom}
         return workflows.predict(load_config(model, "inference", options, parse_settings(settings)), inputs)
 
     run(job)

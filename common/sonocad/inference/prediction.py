@@ -10,6 +10,7 @@ from ignite.engine import Engine, Events
 from sonocad.bundle import Config
 from sonocad.cohort import Box, Case, Task
 from sonocad.cohort.case import REGIONS
+from sonocad.inference.evaluator import case_error
 from sonocad.networks import Model
 from sonocad.networks.decision import call
 from sonocad.progress import Report
@@ -20,7 +21,7 @@ class Prediction:
     """Plain values only, so that the predictions of a finished fold can wait in a JSON file."""
 
     error: str | None = None
-    """Why there is no prediction or, beside one, why its outline failed."""
+    """Why there is no prediction or, beside one, why its outline or its DICOM output failed."""
     logits: list[float] | None = None
     probabilities: list[float] | None = None
     threshold: float | None = None
@@ -32,8 +33,12 @@ class Prediction:
     grid: tuple[int, int] | None = None
     mask_area: int | None = None
     """Pixels in the predicted mask, or None from a model that gives no masks."""
+    slices: int | None = None
+    """Of a mask that covers a whole volume."""
     mask_file: str | None = None
-    """Relative to the output folder."""
+    seg_file: str | None = None
+    sr_file: str | None = None
+    """The mask, the DICOM segmentation and the structured report, relative to the output folder."""
     diameter_mm: float | None = None
     area_mm2: float | None = None
     """Of the largest lesion, where the spacing is known. In a volume, on its largest slice."""
@@ -58,22 +63,24 @@ Sink = Callable[[Case, Prediction, Mapping[str, np.ndarray]], None]
 
 
 def predict_cases(
-    config: Config, model: Model, cases: Sequence[Case], *, sink: Sink, report: Report
+    config: Config, model: Model, cases: Sequence[Case], *, sink: Sink, report: Report, screen: bool = False
 ) -> list[Prediction]:
-    """Run an inference config on `cases`, in their order."""
+    """Run an inference config on `cases`, in their order. With `screen`, blank and tiny images fail."""
     predictions = [Prediction(error=case.fault) for case in cases]
     usable = [index for index, case in enumerate(cases) if not case.fault]
     datalist = tuple(cases[index].inputs(region=config.region) for index in usable)
     evaluator = config.build(network=model, datalist=datalist)["evaluator"]
-    task = model.task
+    evaluator.screen, task = screen, model.task
 
     @evaluator.on(Events.ITERATION_COMPLETED)
     def collect(engine: Engine) -> None:
         index, output = usable[engine.state.iteration - 1], evaluator.state.output
-        predictions[index] = _prediction(output, task, float(model.decision.threshold))
-        sink(
-            cases[index], predictions[index], {key: np.asarray(output[key][0]) for key in {"mask", "heat"} & {*output}}
-        )
+        try:
+            predictions[index] = _prediction(output, task, float(model.decision.threshold))
+            maps = {key: np.asarray(output[key][0]) for key in {"mask", "heat"} & {*output}}
+            sink(cases[index], predictions[index], maps)
+        except Exception as error:
+            predictions[index] = Prediction(error=case_error(error, "This image's result could not be written"))
         report(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
 
     if usable:
@@ -97,6 +104,7 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
         prediction.region = REGIONS[output["region"]]
     if "mask" in output:
         prediction.mask_area = int(output["mask"].count_nonzero())
+        prediction.slices = output["mask"].shape[1] if output["mask"].ndim == 4 else None
     if "boxes" in output:
         rows, columns = prediction.grid = output["grid"]
         boxes, scores = output["boxes"].numpy().clip(0, (columns, rows) * 2), output["box_scores"].numpy()

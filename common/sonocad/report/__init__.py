@@ -2,7 +2,7 @@
 
 from sonocad.report.case_files import CaseFiles
 from sonocad.report.page import write_report
-from sonocad.report.predictions import write_predictions
+from sonocad.report.predictions import write_cines, write_predictions
 from sonocad.report.wording import summary
 
-__all__ = ["CaseFiles", "summary", "write_predictions", "write_report"]
+__all__ = ["CaseFiles", "summary", "write_cines", "write_predictions", "write_report"]

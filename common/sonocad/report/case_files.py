@@ -39,7 +39,6 @@ class CaseFiles:
         if "mask" in maps:
             whole = maps["mask"] > 0
             mask = whole[case.frame] if whole.ndim == 3 else whole
-            self._write_mask(case, prediction, whole, simulated=bool(note))
             _measure(prediction, whole, spacing := given_spacing(scan.header.spacing, case.spacing_mm))
             if self.score and case.has_mask:
                 reference, roi = reference_mask(case, scan), case.inputs(region=self.region).get("roi")
@@ -67,6 +66,9 @@ class CaseFiles:
             caption=": ".join(caption) + size + source,
             note="; ".join(filter(None, notes)),
         )
+        # Written last, so that a case that fails above leaves no files.
+        if "mask" in maps:
+            self._write_mask(case, prediction, whole, simulated=bool(note))
         (self.folder / overlay_path(case)).parent.mkdir(parents=True, exist_ok=True)
         overlay.save(self.folder / overlay_path(case), compress_level=1)
 

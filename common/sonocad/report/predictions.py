@@ -1,33 +1,38 @@
-"""predictions.csv, the user's private table of results."""
+"""predictions.csv and cines.csv, the user's private tables of results."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from sonocad.cohort import Case
 from sonocad.csv_file import write_csv
-from sonocad.inference import Prediction
+from sonocad.inference import Prediction, Reading
 from sonocad.networks import Model
 from sonocad.report.wording import simulation_note
 
+_WHERE_KNOWN = {
+    *("unfamiliar", "region", "diameter_mm", "area_mm2", "volume_mm3", "dicom_seg", "dicom_sr"),
+    *("label", "patient", "fold", "note"),
+}
+
 
 def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[Prediction], *, model: Model) -> None:
-    task = model.task
-    classes = task.classes if "probabilities" in model.outputs else ()
+    task, classes = model.task, _classes(model)
     rows = [
         {
             "image": case.name,
             "frame": case.frame,
-            "predicted": prediction.predicted,
-            **{f"p_{name}": (prediction.probabilities or {i: None})[i] for i, name in enumerate(classes)},
+            **_diagnosis(prediction, classes),
             "mask": prediction.mask_file,
             "box": " ".join(map(str, prediction.box or ())),
             "box_score": prediction.box_score,
             "error": prediction.error,
             "unfamiliar": None if prediction.unfamiliar is None else int(prediction.unfamiliar),
             "region": prediction.region,
-            "diameter_mm": prediction.diameter_mm and round(prediction.diameter_mm, 2),
-            "area_mm2": prediction.area_mm2 and round(prediction.area_mm2, 2),
-            "volume_mm3": prediction.volume_mm3 and round(prediction.volume_mm3, 1),
+            **_sizes(prediction),
+            "dicom_seg": prediction.seg_file,
+            "dicom_sr": prediction.sr_file,
             "label": case.label,
             "patient": case.patient,
             "fold": case.fold,
@@ -36,6 +41,49 @@ def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[P
         }
         for case, prediction in zip(cases, predictions, strict=True)
     ]
-    where_known = {"unfamiliar", "region", "diameter_mm", "area_mm2", "volume_mm3", "label", "patient", "fold", "note"}
-    columns = [name for name in rows[0] if name not in where_known or any(row[name] is not None for row in rows)]
+    _write(path, rows)
+
+
+def write_cines(path: Path, cines: Sequence[Reading], *, model: Model) -> None:
+    rows, classes = [], _classes(model)
+    finds = bool(model.outputs - {"probabilities"})
+    for cine in cines:
+        calls = Counter(prediction.predicted for _, prediction in cine.predicted)
+        rows.append(
+            {
+                "image": cine.first.name,
+                "frames": len(cine.rows),
+                "frames_failed": len(cine.rows) - len(cine.predicted),
+                "frames_with_finding": len(cine.found) if finds else None,
+                **_diagnosis(cine.summary, classes),
+                **{f"called_{name}": calls[name] for name in classes},
+                "key_frame": cine.key[0].frame if cine.predicted else None,
+                **_sizes(cine.summary),
+                "patient": cine.first.patient,
+                "case": cine.key[0].code,
+                "note": simulation_note(model=cine.task.simulated, scan=cine.first.simulated),
+            }
+        )
+    _write(path, rows)
+
+
+def _classes(model: Model) -> tuple[str, ...]:
+    return model.task.classes if "probabilities" in model.outputs else ()
+
+
+def _diagnosis(prediction: Prediction, classes: Sequence[str]) -> dict[str, Any]:
+    probabilities = {f"p_{name}": (prediction.probabilities or {i: None})[i] for i, name in enumerate(classes)}
+    return {"predicted": prediction.predicted, **probabilities}
+
+
+def _sizes(prediction: Prediction) -> dict[str, float | None]:
+    return {
+        "diameter_mm": prediction.diameter_mm and round(prediction.diameter_mm, 2),
+        "area_mm2": prediction.area_mm2 and round(prediction.area_mm2, 2),
+        "volume_mm3": prediction.volume_mm3 and round(prediction.volume_mm3, 1),
+    }
+
+
+def _write(path: Path, rows: Sequence[dict[str, Any]]) -> None:
+    columns = [name for name in rows[0] if name not in _WHERE_KNOWN or any(row[name] is not None for row in rows)]
     write_csv(path, [columns, *([row[name] for name in columns] for row in rows)])

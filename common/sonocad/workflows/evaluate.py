@@ -55,7 +55,7 @@ def evaluate(config: Config) -> int:
     with output.claim(), progress() as report:
         output.clear_work()
         started, sink = time.monotonic(), CaseFiles(output.staging, model.task, score=True, region=config.region)
-        predictions = predict_cases(config, model, cases, sink=sink, report=report)
+        predictions = predict_cases(config, model, cases, sink=sink, report=report, screen=True)
         metrics = write_results(
             output.staging,
             config,

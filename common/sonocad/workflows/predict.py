@@ -6,19 +6,24 @@ from dataclasses import replace
 from pathlib import Path
 
 from sonocad.bundle import Config
+from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import read_inputs
 from sonocad.cohort.case import number_cases
+from sonocad.dicom_export import Maker, export_dicom, missing_extra
 from sonocad.errors import Refusal
-from sonocad.files import write_json
-from sonocad.inference import predict_cases
-from sonocad.progress import progress
-from sonocad.report import CaseFiles, write_predictions
+from sonocad.files import file_digest, write_json
+from sonocad.inference import Reading, predict_cases, readings
+from sonocad.networks import Model
+from sonocad.progress import Report, part, progress
+from sonocad.report import CaseFiles, write_cines, write_predictions
 from sonocad.workflows.output_folder import OutputFolder
-from sonocad.workflows.record import base_record, recorded_options
+from sonocad.workflows.record import base_record, bundle_name, recorded_options
 from sonocad.workflows.regions import find_regions, unsuitable_inputs
 from sonocad.workflows.results import log_failures
 
 logger = logging.getLogger(__name__)
+
+MOST_CINES_SHOWN = 10
 
 
 def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
@@ -26,8 +31,8 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     path = Path(config["output_dir"] or config.root / "eval" / "predictions")
     output = OutputFolder(path, "results", overwrite=config["overwrite"] is True)
     inputs = inputs or ([Path(config["dataset_dir"])] if config["dataset_dir"] else [])
-    problems = [*config.problems, *output.problems()]
-    if config.problems:
+    problems = [*config.problems, *output.problems(), *(missing := missing_extra() if config["dicom"] else [])]
+    if config.problems or missing:
         raise Refusal(problems)
     model = config.build()["network"]
     if not inputs:
@@ -44,7 +49,13 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     with output.claim(), progress() as report:
         output.clear_work()
         sink = CaseFiles(output.staging, model.task, score=False)
-        predictions = predict_cases(config, model, cases, sink=sink, report=report)
+        share = 0.9 if config["dicom"] else 1
+        predictions = predict_cases(config, model, cases, sink=sink, report=part(report, 0, share), screen=True)
+        images = readings(cases, predictions, model.task)
+        if config["dicom"]:
+            _export(config, model, images, output.staging, part(report, share, 1))
+        if cines := [image for image in images if len(image.rows) > 1]:
+            write_cines(output.staging / "cines.csv", cines, model=model)
         write_predictions(output.staging / "predictions.csv", cases, predictions, model=model)
         simulated = model.task.simulated or all(case.simulated for case in cases)
         record = {"positive": model.task.positive, "threshold": float(model.decision.threshold)}
@@ -56,4 +67,33 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     if unfamiliar := sum(bool(prediction.unfamiliar) for prediction in predictions):
         logger.warning("%d images are unlike the training scans; see `unfamiliar` in predictions.csv.", unfamiliar)
     logger.info("Predictions for %d images: %s", len(cases), path / "predictions.csv")
+    _log_cines(cines)
+    if exported := {prediction.sr_file for prediction in predictions} - {None}:
+        logger.info("DICOM output for %d inputs, which names their patients: %s", len(exported), path / "dicom_export")
     return log_failures(cases, predictions)
+
+
+def _export(config: Config, model: Model, images: Sequence[Reading], folder: Path, report: Report) -> None:
+    maker = Maker(bundle=bundle_name(config), digest=file_digest(config.root / WEIGHTS), simulated=model.task.simulated)
+    others = 0
+    for done, image in enumerate(images, 1):
+        given = image.first.inputs(region=config.region)
+        guided = bool(given.get("roi") or given.get("outline"))
+        if image.predicted:
+            others += not export_dicom(folder, image, maker=maker, guided=guided)
+        report(done / len(images), "DICOM output")
+    if others:
+        logger.warning("%d inputs are not DICOM, so they get no DICOM output.", others)
+
+
+def _log_cines(cines: Sequence[Reading]) -> None:
+    for cine in cines[:MOST_CINES_SHOWN]:
+        summary, facts = cine.summary, [f"{len(cine.predicted)} of {len(cine.rows)} frames predicted"]
+        if summary.mask_area is not None or summary.detections is not None:
+            facts.append(f"{len(cine.found)} with a finding")
+        if summary.probabilities and summary.predicted:
+            probability = summary.probabilities[cine.task.classes.index(summary.predicted)]
+            facts.append(f"{summary.predicted} (mean p = {probability:.2f})")
+        logger.info("%s to %s: %s.", cine.first.code, cine.rows[-1][0].code, ", ".join(facts))
+    if cines:
+        logger.info("cines.csv sums up each of the %d cines or sliced volumes.", len(cines))

@@ -18,6 +18,7 @@ from sonocad.files import write_json
 from sonocad.inference import Prediction
 from sonocad.networks import Model
 from sonocad.report import wording, write_predictions, write_report
+from sonocad.report.failures import public_failure
 from sonocad.report.methods import Method
 from sonocad.workflows.record import bundle_name, versions
 from sonocad.workflows.scores import Scores
@@ -93,13 +94,12 @@ def log_results(metrics: Mapping[str, Any], folder: Path) -> None:
 
 
 def log_failures(cases: Sequence[Case], predictions: Sequence[Prediction]) -> int:
-    errors = [
-        error if case.where in error else f"{case.where}: {error}"
-        for case, prediction in zip(cases, predictions, strict=True)
-        if (error := prediction.error)
-    ]
-    for error in errors[:MOST_FAILURES_SHOWN]:
-        logger.warning("%s", error)
+    errors = [(case, error) for case, one in zip(cases, predictions, strict=True) if (error := one.error)]
+    firsts: dict[tuple[Path, str], Case] = {}  # a broken cine is named once
+    for case, error in errors:
+        firsts.setdefault((case.image, error), case)
+    for (_, error), case in list(firsts.items())[:MOST_FAILURES_SHOWN]:
+        logger.warning("%s", public_failure(case, error))
     if errors:
-        logger.warning("%d of %d inputs failed; see `error` in predictions.csv.", len(errors), len(predictions))
+        logger.warning("%d of %d inputs failed; predictions.csv names their files.", len(errors), len(predictions))
     return len(errors)
