@@ -229,6 +229,18 @@ def test_folders_say_whose_a_scan_is_where_an_anonymiser_has_given_all_one_ident
     assert labels(join("patient,label / 1,x / 2,y")) == {"1/IM1": "x", "2/IM1": "y"}
 
 
+def test_an_archives_own_numbering_is_not_taken_for_patients(join, tree):
+    dicom(tree / "00000001/IM1", "X1")
+    dicom(tree / "1.2.840.7/1.2.840.8", "X2")
+    with pytest.raises(Refusal, match="2 scans that no row names"):
+        join("patient,label / 1,x / 2,y")
+
+
+def test_a_patients_folder_does_not_stand_in_for_a_missing_accession_number(join):
+    cohort = join("patient,accession,label / P1,A1,x / P2,A9,y", "P1/A1/1.png", "P2/A2/1.png")
+    assert labels(cohort) == {"P1/A1/1.png": "x"}
+
+
 def test_refusals_name_the_option(join, tree):
     with pytest.raises(Refusal, match=r"header seems to be 'MRN,label'.*--column patient=NAME"):
         join("MRN,label / 1,x", "a/1.png")

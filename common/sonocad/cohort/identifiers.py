@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from unicodedata import normalize
 
+_DATE_OR_UID = re.compile(r"(?<!\d)\d{4}([-_.])\d\d\1\d\d(?!\d)|\d+(\.\d+){3,}")
+
 
 def folded(text: str) -> str:
     """Whatever the letter case, the spacing, and the way that the system stores accents."""
@@ -34,7 +36,7 @@ def named_in(name: str, known: Collection[tuple[str, ...]]) -> tuple[str, ...]:
 
     A bare number counts only as the name's first number, since later ones count its scans.
     """
-    parts = words(re.sub(r"(?<!\d)\d{4}([-_.])\d\d\1\d\d(?!\d)", " ", name))
+    parts = words(_DATE_OR_UID.sub(" ", name))
     first = next((index for index, part in enumerate(parts) if any(map(str.isdecimal, part))), None)
     for length in range(len(parts), 0, -1):
         for start in range(len(parts) - length + 1):

@@ -110,10 +110,8 @@ class _Sheet:
         settled = match.names == "visit" or "date" in self._waived or (day and scans[0].day)
         if not settled and (visits := len(set(map(_visit, scans)))) > 1:
             return scans, (
-                f"The patient has scans of {visits} visits or folders, and the row does not tell them apart. "
-                "Give it a "
-                "`date` or an `accession`, name one folder in `image`, or add --column date= if a row holds "
-                "for all visits."
+                f"The patient has scans of {visits} visits or folders, and the row does not tell them apart. Give it a "
+                "`date` or an `accession`, name one folder in `image`, or add --column date= if a row holds for all."
             )
         return scans, None
 

@@ -98,8 +98,8 @@ class Matcher:
                 )
         else:
             # The patient stands in for a number only where the anonymiser has removed the numbers.
-            numbered = _cell(row, "accession") and any(scan.accession for scan in patient)
-            found = accession or ([] if self._by_header and numbered else patient)
+            numbered = any(scan.accession for scan in patient) if self._by_header else self._by["accession"]
+            found = accession if accession or (numbered and _cell(row, "accession")) else patient
         if self._by_header and row.patient and (patients := self._by["patient"]):
             for scan in found:
                 if scan not in patient and patients.knows(scan.patient):
@@ -135,12 +135,14 @@ def _in_headers(
 
 
 def _in_names(scans: Sequence[Exported], written: Sequence[str]) -> list[tuple[str, Exported]]:
-    known = {words(without_zeros(text)) for text in written}
+    known, exact = {words(without_zeros(text)) for text in written}, set(written)
     found: dict[int | None, list[tuple[str, Exported]]] = defaultdict(list)
     places: dict[int, dict[str, set[tuple[str, ...]]]] = defaultdict(lambda: defaultdict(set))
     for scan in scans if known else ():
         for depth, part in enumerate((*scan.parts[:-1], stem(scan.parts[-1]))):
             if (text := " ".join(named_in(part, known))).isdecimal():
+                if scan.modality and text not in exact:  # an archive counts its folders from 00000001
+                    continue
                 level = -1 if depth == len(scan.parts) - 1 else depth
                 found[level].append((text, scan))
                 places[level][without_zeros(text)].add(scan.parts[:depth])
