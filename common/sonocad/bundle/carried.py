@@ -34,7 +34,7 @@ def sources(name: str, package: Path = PACKAGE) -> dict[str, str]:
     return {
         file.as_posix(): rename((package / file).read_text(encoding="utf-8"), name)
         for file in files
-        if file.parts[0] not in _LEFT_BEHIND
+        if file.parts[0] not in _LEFT_BEHIND and not file.name.startswith(".")  # such as macOS's ._ files
     }
 
 

@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import shutil
+import sysconfig
 import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
@@ -101,6 +102,7 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
         apache=is_apache,
         package=package,
         version=__version__,
+        python=sysconfig.get_python_version(),
         region=config.region,
         download=config.content.get("backbone_sha256") and config["backbone"],
         fine_tuned=bool(record.get("started_from")),
