@@ -51,6 +51,15 @@ def test_short_slanted_and_stacked_lines_are_gone(words):
     assert not redact(image)[:, ink].any()
 
 
+def test_a_name_that_runs_up_the_scan_is_gone():
+    image, _ = screen()
+    letters = np.rot90(screen("KOWALSKA 4471203", size=16)[1][:24, :200])
+    image[:, 100:300, 500:524][:, letters] = 255
+    picture = redact(image)
+    assert not picture[:, 100:300, 500:524][:, letters].any()
+    assert (picture == image).all(axis=0)[SCAN].mean() > 0.85
+
+
 def test_screen_of_nothing_but_text_is_blanked():
     image, _ = screen("Name: Jane Doe\nBorn: 1957-03-02\nID: 4471203", (100, 360), size=10)
     image[:, :355] = 0

@@ -42,12 +42,16 @@ def redact(image: np.ndarray, *, region: tuple[int, int, int, int] | None = None
     for plane in planes:
         for blank in _blanks(plane, allowed, shown):
             keep[blank] = False
+    # On their side, the layers of skin and fascia are stems too. So such text must be near white, and one line wide.
+    for columns, rows in _blanks(np.ascontiguousarray(bright.T), bright.T >= 235, keep.T.copy(), floor=70):
+        if columns.stop - columns.start <= 64:
+            keep[rows, columns] = False
     for blank in _coloured_words((bright - pale > 30) & allowed & shown):
         keep[blank] = False
     return pixels * keep
 
 
-def _blanks(plane: np.ndarray, allowed: np.ndarray, shown: np.ndarray) -> Iterator[Window]:
+def _blanks(plane: np.ndarray, allowed: np.ndarray, shown: np.ndarray, *, floor: int = 21) -> Iterator[Window]:
     """Yield a rectangle for each line of bright text in a plane that touches what is shown."""
     narrow = strokes(plane, width=4)
     small = upright(narrow, run=4)  # the dots of a measuring line are shorter
@@ -55,8 +59,8 @@ def _blanks(plane: np.ndarray, allowed: np.ndarray, shown: np.ndarray) -> Iterat
     for slant in (-0.4, 0.4):
         np.maximum(large, upright(narrow, run=6, slant=slant), out=large)
     # Each size of letter has its own threshold, since speckle fakes short stems more easily.
-    for contrast, floor, gap in ((small, 21, 8), (large, 21, 22)):
-        threshold = int(np.clip(1.9 * clutter(contrast, plane), floor, 55))
+    for contrast, gap in ((small, 8), (large, 22)):
+        threshold = max(floor, min(int(1.9 * clutter(contrast, plane)), 55))
         contrast *= allowed
         stems = contrast > threshold
         if not stems.any():
