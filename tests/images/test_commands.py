@@ -8,6 +8,7 @@ import shutil
 import sys
 import time
 from functools import partial
+from pathlib import Path
 from pydoc import locate
 
 import numpy as np
@@ -183,6 +184,22 @@ def test_a_fault_in_the_model_or_the_writer_costs_one_row(predict, scans, tmp_pa
     # What is no fault of one image stops the job.
     faults = itertools.repeat(OSError(errno.ENOSPC, "No space left on device"))
     assert re.search("space|full", predict(*images, "--overwrite", status=2)[1])
+
+
+def test_a_file_that_may_not_be_read(predict, scans, tmp_path, monkeypatch):
+    (folder := tmp_path / "scans").mkdir()
+    for name in "locked.png", "open.png":
+        Image.fromarray(scans[0]).save(folder / name)
+    real = Path.open
+
+    def guarded(path, *arguments, **options):  # Root, as in CI, reads a file of any mode.
+        if path.name == "locked.png":
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return real(path, *arguments, **options)
+
+    monkeypatch.setattr(Path, "open", guarded)
+    (locked, other), _ = predict(folder, status=1)
+    assert ("may not be read" in locked["error"], other["error"]) == (True, "")
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")

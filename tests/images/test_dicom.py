@@ -127,6 +127,11 @@ def twins(tmp_path, write_dicom, grey, colour):
     signed = sitk.GetImageFromArray(grey.astype(np.int16) - 128)
     sitk.WriteImage(signed, str(tmp_path / "signed.dcm"), useCompression=True, compressor="JPEG2000")
     cases[tmp_path / "signed.dcm"] = grey, 0
+    for name, syntax in ("jpeg_ls", uid.JPEGLSLossless), ("rle", uid.RLELossless):
+        add(name, grey, grey)
+        packed = pydicom.dcmread(tmp_path / f"{name}.dcm")
+        packed.compress(syntax)
+        packed.save_as(tmp_path / f"{name}.dcm")
     add("lossless_rgb", colour, colour, space="RGB", **lossless_jpeg(colour))
     add("lossless_ybr", colour, ybr, space="YBR_FULL", tolerance=3, **lossless_jpeg(ybr))
 

@@ -39,7 +39,7 @@ def segmentation(
         tracking_id="Outline",
         tracking_uid=hd.UID(),
     )
-    seg = hd.seg.Segmentation(
+    seg: Dataset = hd.seg.Segmentation(
         [source.template],
         np.ones(source.header.shape, np.uint8),
         "BINARY",

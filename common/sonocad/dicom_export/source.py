@@ -79,7 +79,8 @@ def read_source(path: Path) -> Source:
 
 def _template(frames: list[Frame], header: Header) -> Dataset:
     tags, template = frames[0].tags, Dataset()
-    template.update({name: tags.get(name) for name in (*_UIDS, *_IF_GIVEN) if tags.get(name)})
+    for name in filter(tags.get, (*_UIDS, *_IF_GIVEN)):
+        setattr(template, name, tags.get(name))
     for name, parse in _ALWAYS.items():
         setattr(template, name, "")
         with suppress(ValueError):

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
+from typing import Any
 
 import highdicom as hd
 import numpy as np
@@ -12,6 +13,7 @@ from pydicom.sr.coding import Code
 from pydicom.uid import SecondaryCaptureImageStorage
 
 from sonocad import __version__
+from sonocad.cohort import Box
 from sonocad.dicom_export.maker import Maker, long_string
 from sonocad.dicom_export.source import Frame, Source, instances
 from sonocad.inference import Prediction, Reading
@@ -31,14 +33,14 @@ def structured_report(
     if seg is not None and summary.mask_area:
         groups.append(_outline(summary, seg, frames, key, algorithm))
     if summary.box:
-        groups.append(_box(summary, key, algorithm))
+        groups.append(_box(summary.box, summary.box_score or 0.0, key, algorithm))
     device = sr.DeviceObserverIdentifyingAttributes(maker.uid, name=maker.name)
     content = sr.MeasurementReport(
         sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DCM.Device, device)),
         codes.SCT.ImagingProcedure,
         groups,
     )
-    notes = sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
+    notes: Dataset = sr.ContainerContentItem(_EVALUATIONS, relationship_type="CONTAINS")
     notes.ContentSequence = [sr.TextContentItem(codes.DCM.Comment, maker.notice, relationship_type="CONTAINS")]
     content[0].ContentSequence.append(notes)
     report = sr.ComprehensiveSR(
@@ -54,7 +56,7 @@ def structured_report(
     return report
 
 
-def _diagnosis(reading: Reading, frames: Sequence[Frame], algorithm: sr.AlgorithmIdentification) -> sr.ContentSequence:
+def _diagnosis(reading: Reading, frames: Sequence[Frame], algorithm: sr.AlgorithmIdentification) -> Any:
     summary, task, several = reading.summary, reading.task, len(reading.rows) > 1
     numbers, answers = [], []
     if summary.probabilities and summary.predicted:
@@ -63,7 +65,7 @@ def _diagnosis(reading: Reading, frames: Sequence[Frame], algorithm: sr.Algorith
             _number(f"Probability of {name}", p, derivation=codes.SCT.Mean if several else None)
             for name, p in zip(task.classes, summary.probabilities, strict=True)
         ]
-        if task.positive is not None:
+        if task.positive is not None and summary.threshold is not None:
             numbers.append(_number(f"Threshold for {task.positive}", summary.threshold))
     finds = summary.mask_area is not None or summary.detections is not None
     if several:
@@ -87,7 +89,7 @@ def _diagnosis(reading: Reading, frames: Sequence[Frame], algorithm: sr.Algorith
 
 def _outline(
     summary: Prediction, seg: Dataset, frames: Sequence[Frame], key: Frame, algorithm: sr.AlgorithmIdentification
-) -> sr.ContentSequence:
+) -> Any:
     sizes = (
         (codes.SCT.LongAxis, summary.diameter_mm, codes.UCUM.Millimeter),
         (codes.SCT.Area, summary.area_mm2, codes.UCUM.SquareMillimeter),
@@ -101,13 +103,15 @@ def _outline(
         sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
         referenced_segment=sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, 1, source_images=images),
         algorithm_id=algorithm,
-        measurements=[sr.Measurement(*size, referenced_images=measured) for size in sizes if size[1]],
+        measurements=[
+            sr.Measurement(name, size, unit, referenced_images=measured) for name, size, unit in sizes if size
+        ],
     )
 
 
-def _box(summary: Prediction, frame: Frame, algorithm: sr.AlgorithmIdentification) -> sr.ContentSequence:
+def _box(box: Box, score: float, frame: Frame, algorithm: sr.AlgorithmIdentification) -> Any:
     # DICOM's coordinates count from the first pixel's outer corner, as a box with its end excluded does.
-    x0, y0, x1, y1 = summary.box or ()
+    x0, y0, x1, y1 = box
     corners = np.array([(x0, y0), (x1, y0), (x1, y1), (x0, y1), (x0, y0)], float)
     # highdicom looks the SOP class up and knows no retired ones, so the true image goes in afterwards.
     region = sr.ImageRegion("POLYLINE", corners, sr.SourceImageForRegion(SecondaryCaptureImageStorage, hd.UID()))
@@ -117,7 +121,7 @@ def _box(summary: Prediction, frame: Frame, algorithm: sr.AlgorithmIdentificatio
         referenced_region=region,
         geometric_purpose=codes.SCT.BoundedBy,
         algorithm_id=algorithm,
-        measurements=[_number("Detection score", summary.box_score)],
+        measurements=[_number("Detection score", score)],
     )
 
 
@@ -129,7 +133,7 @@ def _images(frames: Sequence[Frame]) -> list[tuple[str, str, list[int] | None]]:
     return [(*image, own or None) for image, own in numbers.items()]
 
 
-def _number(meaning: str, value: float | None, derivation: Code | None = None) -> sr.Measurement:
+def _number(meaning: str, value: float, derivation: Code | None = None) -> sr.Measurement:
     return sr.Measurement(_own(meaning), value, codes.UCUM.NoUnits, derivation=derivation)
 
 

@@ -37,7 +37,7 @@ def _open(path: Path) -> tuple[Any, np.ndarray]:
     import nibabel
 
     # nibabel reads whatever lies between the header and the voxels, however much that is.
-    with nibabel.openers.ImageOpener(path) as file:
+    with nibabel.openers.ImageOpener(str(path)) as file:
         start = file.read(nibabel.Nifti2Header.sizeof_hdr)
     kind = nibabel.Nifti2Header if nibabel.Nifti2Header.may_contain_header(start) else nibabel.Nifti1Header
     if kind.may_contain_header(start) and kind(start[: kind.sizeof_hdr], check=False)["vox_offset"] > _MAX_HEADER:

@@ -11,8 +11,6 @@ def public_failure(case: Case, error: str) -> str:
     names = {str(mask): "its mask" for mask in case.masks} | dict.fromkeys((str(case.image), case.name), "the image")
     with suppress(OSError):
         names |= {str(file): "one of its slices" for file in case.image.iterdir()}
-    if case.patient:
-        names[case.patient] = "its patient"
     known = "|".join(re.escape(name) for name in sorted(names, key=len, reverse=True) if name.strip("."))
     if known:
         error = re.sub(rf"(?<!\S)(?:{known})(?![^\s.,:;])", lambda match: names[match[0]], error)
