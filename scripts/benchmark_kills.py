@@ -130,7 +130,7 @@ def kill_in_training(written: Any, checkpoint: int, delay: float) -> Any:
 
 def kill_in_publishing(change: int) -> Any:
     changes = iter(range(change))
-    return watching(checkpoint=lambda: None, publishing=lambda: next(changes, None) is None and die())
+    return watching(checkpoint=lambda: None, publishing=lambda: die() if next(changes, None) is None else None)
 
 
 def contents(run: Path) -> dict[str, str]:

@@ -49,7 +49,7 @@ def _noting_signals() -> Iterator[list[int]]:
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         raise KeyboardInterrupt
 
-    usual = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+    usual: dict[int, Any] = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
     in_charge = threading.current_thread() is threading.main_thread()
     taken = [number for number, handler in usual.items() if in_charge and signal.getsignal(number) == handler]
     for number in taken:

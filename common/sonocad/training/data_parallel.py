@@ -5,6 +5,7 @@ losses such as Dice look at the batch as a whole. So the statistics are pooled, 
 """
 
 import inspect
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -30,8 +31,9 @@ class SharedInferer:
         self.group, self.axis = group, axis
         # Gradients are exchanged for the parameters that need one now, so only for those that this stage trains.
         trained = {parameter for part in optimizer.param_groups for parameter in part["params"]}
-        others = [parameter for parameter in network.parameters() if parameter.requires_grad]
-        others = [parameter.requires_grad_(False) for parameter in others if parameter not in trained]
+        others = [one for one in network.parameters() if one.requires_grad and one not in trained]
+        for parameter in others:
+            parameter.requires_grad_(False)
         # All processes start from one state, and keep their buffers equal. PyTorch has renamed the switch.
         renamed = "forward_sync_buffers" in inspect.signature(DistributedDataParallel).parameters
         options: dict[str, Any] = {"forward_sync_buffers" if renamed else "broadcast_buffers": False}
@@ -40,6 +42,8 @@ class SharedInferer:
         )
         for parameter in others:
             parameter.requires_grad_()
+        # A false alarm for 1 x 1 convolutions, whose strides differ only along axes of length 1.
+        warnings.filterwarnings("ignore", "Grad strides do not match bucket view strides")
 
     def __call__(self, inputs: torch.Tensor, network: nn.Module, *args: Any, **kwargs: Any) -> Any:
         count, rank, size = inputs.shape[self.axis], self.group.rank(), self.group.size()

@@ -72,7 +72,7 @@ class Trainer(SupervisedTrainer):
             # To these it is all one epoch, which lasts as long as batches come.
             self.data_loader = self._received(team)
             self.state.epoch, self.state.iteration, self.state.max_epochs, self.state.epoch_length = 0, 0, 1, None
-        self._team, alone = team, self.inferer  # type: ignore[has-type]
+        self._team, alone = team, self.inferer
         with team.exposed():
             self.inferer: Any = SharedInferer(alone, self.network, self.optimizer, group=group, axis=axis)
         self.run()

@@ -11,7 +11,8 @@ from filelock import FileLock, Timeout
 
 from sonocad.bundle.config import MODEL_SETTINGS
 from sonocad.bundle.locate import COMPLETE, UNFINISHED
-from sonocad.bundle.weights import RECORD, WEIGHTS
+from sonocad.bundle.run_format import RECORD
+from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import Case
 from sonocad.errors import Refusal
 from sonocad.files import atomic, read_json, sync, sync_tree
@@ -156,7 +157,7 @@ class OutputFolder:
             (self.path / file).unlink(missing_ok=True)
         for folder in filter(Path.is_dir, folders):
             sync(folder)
-        earlier = *_RESULTS, *files, *([MODEL_SETTINGS] if self.kind == "run" else [])
+        earlier = [*map(Path, _RESULTS), *files, *([MODEL_SETTINGS] if self.kind == "run" else [])]
         for file in *self._own_files(), *(self.path / name for name in earlier):
             file.unlink(missing_ok=True)
         for name in _FOLDERS:
