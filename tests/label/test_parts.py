@@ -1,6 +1,7 @@
 """What needs no server."""
 
 import shutil
+from copy import copy
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -105,6 +106,18 @@ def test_the_table_keeps_earlier_annotations_under_the_corrections_and_survives_
     assert np.array_equal(read_mask(first.masks[0]), levels == 2)
     assert np.array_equal(read_mask(second.masks[0]), levels == 1)
     assert read_rows(folder.table)[0]["patient"] == "'=1+1"
+
+
+def test_a_detectors_box_is_corrected_by_a_box_or_by_a_mask(case, served, tmp_path):
+    detector = copy(served)
+    detector.model, folder = SimpleNamespace(outputs={"boxes"}), LabelFolder(tmp_path / "out")
+    corrections = Corrections(folder, {case.name: case}, detector)
+    corrections.save(case, None, {"box": [5, 6, 50, 40]})
+    assert read_cohort(folder.table).cases[0].box == (5, 6, 50, 40)
+    Image.fromarray(np.eye(60, 90, dtype=bool)).save(drawn := tmp_path / "drawn.png")
+    corrections.save(case, drawn, {})
+    (saved,) = read_cohort(folder.table).cases
+    assert saved.box is None and saved.has_mask
 
 
 def test_without_a_diagnosis_doubt_comes_from_the_detection_or_the_mirror_image(case):

@@ -101,6 +101,17 @@ def test_the_loop_on_volumes(server, made, tmp_path):
     for key in VOLUMES:
         client.save_label(key, file, params={"diagnosis": "benign", "patient": "p"})
         assert np.array_equal(voxels(client.download_label(key, "final")), sitk.GetArrayFromImage(made.truth))
+    # A later diagnosis leaves the mask with its own region.
+    client.infer("start", "series", {"box": BOX})
+    assert (
+        server.request(
+            "PUT",
+            "/datastore/label/info?label=series&tag=final",
+            'info={"diagnosis": "benign"}',
+            Content_Type="application/x-www-form-urlencoded",
+        )[0]
+        == 200
+    )
     rows = {row["image"].removeprefix("../studies/"): row for row in read_rows(made.labels / "labels.csv")}
     assert len(rows) == 13
     assert [rows[key]["roi"] for key in VOLUMES[:2]] == ["17 10 57 40", "20 12 55 38"]

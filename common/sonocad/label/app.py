@@ -164,7 +164,7 @@ class SonocadApp(MONAILabelApp):
         return summary
 
 
-def _or_exit(job: Callable[[], None]) -> None:
+def _or_exit(job: Callable[[], Any]) -> None:
     """End the process with a refusal's few lines. Inside uvicorn, even SystemExit would bring a traceback."""
     if status := exit_status(lambda: job() or 0):
         sys.stdout.flush()
@@ -184,7 +184,7 @@ def _model_info(model: ServedModel, kind: str) -> dict[str, Any]:
         "labels": SEGMENT if model.draws else {},
         "classes": model.classes,
         "dimension": 3 if model.takes_volumes else 2,
-        "description": model.name,
+        "description": model.folder.name,
         "config": {},
     }
 

@@ -14,6 +14,7 @@ from sonocad.cohort import Case
 from sonocad.cohort.case import DOTS
 from sonocad.cohort.cells import plain
 from sonocad.cohort.inspection import bounding_box
+from sonocad.cohort.table import column_key
 from sonocad.csv_file import write_csv
 from sonocad.errors import ImageError, Refusal
 from sonocad.files import atomic, read_json, write_json
@@ -22,12 +23,13 @@ from sonocad.label.exchange import check_upload, read_annotation
 from sonocad.label.folder import LabelFolder
 from sonocad.label.regions import loosely, with_region
 from sonocad.label.served import ServedModel
+from sonocad.workflows.record import recorded_options
 
 LONGEST_TEXT = 200
 
 
 class Corrections:
-    """Each study's saved `mask`, `label`, `patient`, `roi` and `frame`. They go before what cases.csv says of it."""
+    """Each study's saved `mask`, `box`, `label`, `patient`, `roi` and `frame`, which go before those in cases.csv."""
 
     def __init__(self, folder: LabelFolder, studies: Mapping[str, Case], model: ServedModel) -> None:
         self.folder = folder
@@ -35,12 +37,15 @@ class Corrections:
         self.model = model
         self._file = folder.path / "corrections.json"
         self.saved: dict[str, dict[str, Any]] = read_json(self._file) if self._file.is_file() else {}
+        # Columns that the model reads under one of our names. They would hold what has since been corrected.
+        self._renamed = set(map(column_key, recorded_options(model.folder).named.values()))
         self._earlier = {key: self._with_one_label(case) for key, case in studies.items()}
         self._write()
 
     def save(self, case: Case, upload: Path | None, params: Mapping[str, Any]) -> None:
         """Save a mask, a diagnosis or both. `case` is the study with the region that was last used on it."""
-        case, entry = with_region(case, params, volumes=self.model.takes_volumes), {}
+        case = with_region(case, params, volumes=self.model.takes_volumes)
+        entry: dict[str, Any] = {}
         if diagnosis := self._diagnosis(params):
             entry["label"] = diagnosis
         if patient := _text(params, "patient"):
@@ -48,12 +53,16 @@ class Corrections:
         mask = self._read(case, upload) if upload else None
         # A viewer must send a mask even with a mere diagnosis. If the model draws nothing, blank is not "no lesion".
         if mask is not None and (mask.any() or self.model.draws):
-            entry["mask"], case = self._store(mask, case), self._on_the_lesion(case, mask)
+            entry |= {"mask": self._store(mask, case), "box": None}
+            case = self._on_the_lesion(case, mask)
+        if params.get("box") and "boxes" in self.model.model.outputs:
+            entry["box"] = case.roi
         if not entry:
             raise Refusal(f"There is nothing to save for {case.name}. Send a mask or a `diagnosis`.")
-        if self.model.takes_region and case.roi:
-            entry["roi"] = list(case.roi)
-        self.saved[case.name] = self.saved.get(case.name, {}) | entry | {"frame": case.frame}
+        # An earlier mask keeps the region and the slice that it was drawn in.
+        if self.model.takes_region and ("mask" in entry or not self.corrected(case.name).has_mask):
+            entry |= {name: value for name in ("roi", "frame") if (value := getattr(case, name)) is not None}
+        self.saved[case.name] = self.saved.get(case.name, {}) | entry
         self._write()
 
     def remove(self, key: str) -> None:
@@ -63,7 +72,7 @@ class Corrections:
     def corrected(self, key: str) -> Case:
         case, entry = self._earlier[key], dict(self.saved.get(key, {}))
         if mask := entry.pop("mask", None):
-            entry |= {"masks": (self.folder.path / mask,), "dotted": False, "box": None}
+            entry |= {"masks": (self.folder.path / mask,), "dotted": False}
         return replace(case, **entry)
 
     def _read(self, case: Case, upload: Path) -> np.ndarray:
@@ -90,7 +99,7 @@ class Corrections:
         """With a slice that shows the lesion, and a region around it if the model cannot do without."""
         if mask.ndim == 3 and mask.any() and not mask[case.frame].any():
             case = replace(case, frame=int(mask.sum((1, 2)).argmax()))
-        box = bounding_box(mask.any(0) if mask.ndim == 3 else mask)
+        box = bounding_box(np.asarray(mask.any(0)) if mask.ndim == 3 else mask)
         if box and not case.roi and self.model.config.region == "required":
             case = replace(case, roi=loosely(box, mask.shape[-2:]))
         return case
@@ -139,7 +148,7 @@ class Corrections:
         if by_patient and not case.patient:
             with suppress(ImageError):
                 case.patient = read_header(case.image).patient_id
-        cells = case.extra | {
+        cells = {name: cell for name, cell in case.extra.items() if name not in self._renamed} | {
             "image": self._relative(case.image),
             "mask": DOTS if case.dotted else "|".join(map(self._relative, case.masks)),
             **{name: getattr(case, name) for name in ("label", "patient", "frame", "spacing_mm", "site", "date")},

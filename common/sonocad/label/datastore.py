@@ -117,7 +117,7 @@ class Datastore:
             if tag != TAG:
                 raise Refusal(f"Only labels tagged {TAG!r} are kept. Leave the tag out.")
             if upload and upload.suffix == ".json":  # the endpoint wants a file, even for a mere diagnosis
-                upload, params = None, _parse(upload)
+                params, upload = _parse(upload), None
             if not isinstance(params, dict):
                 raise Refusal('The parameters must be a JSON object, such as {"diagnosis": "benign"}.')
             self.corrections.save(case, upload, params)

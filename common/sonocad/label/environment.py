@@ -91,18 +91,18 @@ def _layer() -> str:
 
 def _build(folder: Path, python: Path) -> None:
     unsuitable = "Install sonocad under a Python that has venv and pip, best 3.11, or name a place with --environment."
-    _run([sys.executable, "-m", "venv", *["--without-pip"] * bool(find_spec("pip")), folder], unsuitable)
+    _run([sys.executable, "-m", "venv", *["--without-pip"] * bool(find_spec("pip")), str(folder)], unsuitable)
     packages = venv_path(folder, "purelib")
     (packages / "sonocad-layer.pth").write_text(_layer(), encoding="ascii")
-    install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    install = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     for wanted in requirements(), ["--no-deps", "--ignore-installed", MONAI_LABEL]:
         _run([*install, *wanted], "Check that pip reaches a package index, and give the command again.")
     for name in _NEVER_CALLED:
         (packages / name).mkdir(exist_ok=True)
-    _run([python, "-P", "-c", "import monailabel.app"], unsuitable)
+    _run([str(python), "-P", "-c", "import monailabel.app"], unsuitable)
 
 
-def _run(command: list[str | Path], remedy: str) -> None:
+def _run(command: list[str], remedy: str) -> None:
     try:
         subprocess.run(command, capture_output=True, text=True, errors="replace", check=True)
     except (OSError, subprocess.CalledProcessError) as error:

@@ -7,7 +7,7 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock, Timeout
 
-from sonocad.bundle.weights import RECORD
+from sonocad.bundle.run_format import RECORD
 from sonocad.errors import Refusal
 from sonocad.files import read_json, write_json
 

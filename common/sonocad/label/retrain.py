@@ -15,7 +15,7 @@ from sonocad.errors import Refusal
 from sonocad.evaluation.scoring import named_figures
 from sonocad.files import read_json, write_json
 from sonocad.label.folder import LabelFolder
-from sonocad.workflows.record import read_record
+from sonocad.workflows.record import read_record, recorded_options
 
 logger = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
         "fine_tuned": config["start_from"] is not None,
         "design": metrics["design"],
         "retrained": _figures(run),
-        "start": _score(start, table, run / "start") if config["folds"] == "all" else None,
+        "start": _score(start, table, run / "start", images=metrics["images"]),
     }
     write_json(run / SUMMARY, summary)
     for name, value in summary["retrained"].items():
@@ -65,13 +65,17 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
     return summary
 
 
-def _score(model: Path, table: Path, output: Path) -> dict[str, float | None] | None:
+def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, float | None] | None:
+    """None unless the model can be tested on as many `images` as the new one was."""
+    # The table's masks hold one label, whichever the model's own table had.
+    mask_value = None if recorded_options(model).mask_value is None else 1
+    settings = {"dataset_dir": table, "output_dir": output, "mask_value": mask_value}
     try:
-        workflows.evaluate(Config.load(model, "evaluate", overrides={"dataset_dir": table, "output_dir": output}))
+        workflows.evaluate(Config.load(model, "evaluate", overrides=settings))
     except Refusal as refusal:
         logger.info("The starting model is not scored. %s", refusal)
         return None
-    return _figures(output)
+    return _figures(output) if read_json(output / "metrics.json")["images"] == images else None
 
 
 def _figures(results: Path) -> dict[str, float | None]:

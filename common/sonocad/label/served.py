@@ -15,7 +15,6 @@ from sonocad.inference import Prediction, predict_cases
 from sonocad.networks import Model
 from sonocad.progress import silent
 from sonocad.report.wording import simulation_note
-from sonocad.workflows.record import bundle_name
 from sonocad.workflows.regions import find_regions, unsuitable_inputs
 
 
@@ -25,7 +24,6 @@ class ServedModel:
     def __init__(self, folder: Path, *, download: bool = False) -> None:
         self.folder = folder
         self.config = Config.load(folder, "inference")
-        self.name = f"{folder.name} ({bundle_name(self.config)})"
         # The hub's client asks for a newer version even of what it has in its cache.
         before, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, hub.HF_HUB_OFFLINE or not download
         try:
@@ -60,7 +58,7 @@ class ServedModel:
     def describe(self, case: Case, prediction: Prediction) -> dict[str, Any]:
         probabilities = dict(zip(self.classes, prediction.probabilities or (), strict=False))
         return {
-            "model": self.name,
+            "model": self.folder.name,
             "diagnosis": prediction.predicted,
             "probabilities": probabilities,
             # As CVAT's plug-in reads them.
