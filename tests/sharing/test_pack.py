@@ -160,6 +160,18 @@ def test_a_pack_evaluates_and_trains_on_into_an_ordinary_run(pack, small_cohort,
     assert inference["initialize"] == read_json(pack / "configs" / "inference.json")["initialize"]
 
 
+def test_a_run_that_a_packs_code_trained_takes_that_code_along_and_is_no_pack(pack, small_cohort, tmp_path):
+    run = tmp_path / "gss"
+    monai.bundle.run(
+        config_file=str(pack / "configs" / "train.json"), dataset_dir=str(small_cohort), output_dir=str(run)
+    )
+    assert carried_package(run).name == carried_package(pack).name
+    assert_same_weights(monai.bundle.load("gss", bundle_dir=tmp_path).state_dict(), weights(run))
+    assert "is no pack" in sonocad("pack", run, "-o", tmp_path, "--overwrite", status=2)
+    sonocad("pack", run, "-o", tmp_path / "again")
+    assert_same_weights(monai.bundle.load("gss", bundle_dir=tmp_path / "again").state_dict(), weights(run))
+
+
 def test_the_radiomics_arm_has_its_own_shapes_and_waivers(small_cohort, tmp_path):
     choices = "resolutions=[64]", "cores=[false]", "bin_widths=[25]", "normalizations=[false]", "inner_fold_count=2"
     choices += 'scalers=["none"]', 'selectors=["all"]', 'classifiers=["svm"]'

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sonocad.bundle import Config
+from sonocad.bundle.carried import retarget
 from sonocad.bundle.config import trained_settings
 from sonocad.bundle.settings import SET_BY_HOSTS, TEXT_SETTINGS
 from sonocad.errors import Refusal
@@ -41,7 +42,7 @@ def public_configs(config: Config) -> dict[str, dict[str, Any]]:
     changes = {"train": settings | trained if trained else {}, "inference": trained, "evaluate": {}}
     configs = {}
     for name, changed in changes.items():
-        content = read_json(config.folder / "configs" / f"{name}.json") | changed
+        content = retarget(read_json(config.folder / "configs" / f"{name}.json") | changed)
         blanks = {key: _ANYWHERE.get(key, _blank(content[key])) for key in content.keys() & _PRIVATE}
         content = {key: value for key, value in (content | blanks).items() if not SET_BY_HOSTS.fullmatch(key)}
         if "initialize" in content:

@@ -57,7 +57,7 @@ def export_onnx(config: Config, output: Path, *, overwrite: bool = False) -> Non
     for name, entry in zip(networks, entries, strict=True):
         with atomic(files[name]) as partial:
             partial.write_bytes(graphs[name])
-        logger.info("%s: within %.0e of PyTorch", files[name], entry["difference_from_pytorch"])
+        logger.info("%s: relative difference from PyTorch %.1g", files[name], entry["difference_from_pytorch"])
     logger.info("The networks are not the whole model. %s names the steps before and after them.", output / MANIFEST)
 
 

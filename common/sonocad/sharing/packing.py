@@ -17,9 +17,9 @@ import yaml
 from sonocad import __version__
 from sonocad.bundle import Config
 from sonocad.bundle.carried import carried_name, carried_package, rename, retarget, sources
-from sonocad.bundle.config import MODEL_SETTINGS
 from sonocad.bundle.locate import READY, SHIPPED
-from sonocad.bundle.weights import RECORD, WEIGHTS
+from sonocad.bundle.run_format import RECORD
+from sonocad.bundle.weights import WEIGHTS
 from sonocad.errors import Refusal
 from sonocad.files import atomic, file_digest, read_json
 from sonocad.networks import Model
@@ -30,6 +30,7 @@ from sonocad.sharing.card import front_matter, sections, write_card
 from sonocad.sharing.configs import public_configs, public_settings
 from sonocad.sharing.figures import public_metrics
 from sonocad.sharing.per_case import per_case_numbers
+from sonocad.workflows import trained_on
 from sonocad.workflows.record import bundle_name, inert, read_record, trained_metadata
 
 logger = logging.getLogger(__name__)
@@ -44,14 +45,14 @@ def pack(config: Config, output: Path, about: About, *, overwrite: bool = False)
     ready = _ready_model(config.root)
     about = about if about.name is not None else replace(about, name=bundle_name(config))
     problems = list(about.problems())
-    if carried_package(config.folder):
+    if _is_pack(config.folder):
         problems.append(f"{config.folder} is a pack already. Pass it on as it is, or pack the run that it came from.")
     if ready and (given := [option(field) for field in CREDITS if getattr(about, field)]):
         problems.append(f"A ready model keeps its own credits and terms. Leave out {', '.join(given)}.")
     if problems:
         raise Refusal(problems)
     folder, archive = output / str(about.name), output / f"{about.name}_v{about.version}.zip"
-    if folder.exists() and not carried_package(folder):
+    if folder.exists() and not _is_pack(folder):
         raise Refusal(f"{folder} exists, and is no pack. Give another folder, or another --name.")
     if not overwrite and (taken := [path for path in (folder, archive) if path.exists()]):
         raise Refusal(f"{taken[0]} exists. Give another folder, or add --overwrite to replace it.")
@@ -68,6 +69,11 @@ def pack(config: Config, output: Path, about: About, *, overwrite: bool = False)
     if _LARGE_FILES in files and not about.url:
         logger.info("The weights exceed the zoo's 25 MB. For the zoo, put their link in %s.", folder / _LARGE_FILES)
     return folder
+
+
+def _is_pack(folder: Path) -> bool:
+    """A run that a pack's code has trained carries that code too, and with it the private files of any run."""
+    return bool(carried_package(folder)) and not (folder / trained_on.FILE).exists()
 
 
 def _ready_model(root: Path) -> Path | None:
@@ -171,7 +177,7 @@ def _weights(model: Model) -> bytes:
 def _write(files: Mapping[str, bytes], folder: Path, archive: Path) -> None:
     """An earlier pack's own files are replaced. Any others in its folder stay there, and out of the zip."""
     if earlier := carried_package(folder):
-        for name in WEIGHTS, _LARGE_FILES, "metrics.json", RECORD, TEMPLATE, MODEL_SETTINGS:
+        for name in WEIGHTS, _LARGE_FILES, "metrics.json", RECORD, TEMPLATE:
             (folder / name).unlink(missing_ok=True)
         shutil.rmtree(earlier)
     # The code comes first, since it marks a folder that --overwrite may finish. Without the weights, which come

@@ -12,9 +12,9 @@ from typing import Any
 
 from sonocad import __version__
 from sonocad.bundle import Config
-from sonocad.bundle.carried import carried_package, rename, retarget
+from sonocad.bundle.carried import PACKAGE, carried_package, rename, retarget
+from sonocad.bundle.run_format import RECORD
 from sonocad.bundle.settings import IMPLIED_SETTINGS, SET_BY_THE_RUNNER, TEXT_SETTINGS
-from sonocad.bundle.weights import RECORD
 from sonocad.cohort import Case, DataOptions
 from sonocad.evaluation.scoring import named_figures
 from sonocad.files import read_json, write_json
@@ -107,7 +107,11 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
     write_json(configs / "train.json", config.content | trained | reset)
     write_json(configs / "inference.json", read_json(configs / "inference.json") | trained)
     write_json(configs / "metadata.json", trained_metadata(config, model, metrics))
-    if carried_package(config.folder):  # whose code stays behind
+    if PACKAGE.name != "sonocad":  # A pack's own code has trained this run, perhaps where no sonocad is installed.
+        shutil.copytree(
+            PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
+        )
+    elif carried_package(config.folder):
         for file in configs.glob("*.json"):
             write_json(file, retarget(read_json(file)))
         if (file := configs / "logging.conf").is_file():
