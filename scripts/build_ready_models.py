@@ -18,7 +18,7 @@ from sonocad.sharing.figures import public_metrics
 from sonocad.workflows.trained_on import TrainedOn
 
 _FILES = ("LICENSE", "run.json", "docs/methods.jinja", "models/model.pt")
-_CONFIGS = ("train.json", "inference.json", "evaluate.json", "metadata.json", "logging.conf")
+_CONFIGS = ("train.json", "multi_gpu_train.json", "inference.json", "evaluate.json", "metadata.json", "logging.conf")
 _NAMES = {
     "lesion_dice": "Lesion Dice",
     "auc": "AUC, malignant against benign",

@@ -30,7 +30,7 @@ def install(python: Path, *, test: bool, cuda: bool) -> None:
     if test:
         # Its build imports NumPy without declaring it.
         pip("--no-build-isolation", "pyradiomics==3.0.1")
-        # MONAI Label needs pydicom 2, so the loader is tested under that too.
+        # A stock installation of MONAI Label has pydicom 2, so the loader is tested under that too.
         pip("--upgrade", "--no-deps", "--target", ".venv/pydicom2", "pydicom==2.4.4")
 
 

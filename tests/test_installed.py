@@ -62,3 +62,9 @@ def test_help_needs_none_of_the_slow_imports():
     result = python("-X", "importtime", "-m", "sonocad", "--help")
     assert "predict" in result.stdout
     assert not [name for name in ("torch", "numpy", "monai") if f" {name}\n" in result.stderr]
+
+
+def test_monai_refuses_a_newer_run_in_one_line(gss):
+    (gss / "run.json").write_text('{"format": 99}')
+    result = python("-m", "monai.bundle", "run", "--config_file", gss / "configs/inference.json", status=2)
+    assert "Upgrade sonocad" in result.stderr and "Traceback" not in result.stderr

@@ -3,6 +3,7 @@
 import monai.bundle
 import numpy as np
 import pytest
+from PIL import Image
 
 from sonocad.bundle.locate import READY
 from tests.support import assert_same_weights, movable_rows, read_json, read_rows, sonocad, weights, write_rows
@@ -12,7 +13,7 @@ NAMES = ["breast-lesion", "sjogren-grade"]
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_is_small_credits_its_data_and_loads_whole_under_monai(name):
-    assert sum(file.stat().st_size for file in (READY / name).rglob("*")) < 9e6
+    assert sum(file.stat().st_size for file in (READY / name).rglob("*")) < 1e7
     assert "doi:" in (READY / name / "docs" / "README.md").read_text(encoding="utf-8")
     assert read_json(READY / name / "trained_on.json")["patients"] == []
     assert_same_weights(monai.bundle.load(name, bundle_dir=READY, device="cpu").state_dict(), weights(READY / name))
@@ -30,8 +31,11 @@ def test_breast_lesion_flags_another_organ_and_refuses_its_own_training_scans(sh
     (row,) = read_rows(tmp_path / "out" / "predictions.csv")
     assert (row["unfamiliar"], row["predicted"] == "normal") == ("1", False)
     assert float(row["diameter_mm"]) > 0
-    table = write_rows(tmp_path / "busi.csv", movable_rows(shared_data / "busi" / "cases.csv")[:1])
-    assert "was trained on" in sonocad("evaluate", "breast-lesion", table, "-o", tmp_path / "busi", status=2)
+    first, second = movable_rows(shared_data / "busi" / "cases.csv")[:2]
+    Image.open(second["image"]).resize((400, 330)).save(tmp_path / "copy.jpg")
+    table = write_rows(tmp_path / "busi.csv", [first, second | {"image": "copy.jpg", "mask": ""}])
+    refusal = sonocad("evaluate", "breast-lesion", table, "-o", tmp_path / "busi", status=2)
+    assert "was trained on 1 of" in refusal and "near-duplicates of 1 of" in refusal
 
 
 def test_sjogren_grade_remembers_its_training_grades(shared_data, tmp_path):

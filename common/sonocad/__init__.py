@@ -1,3 +1,3 @@
 """Diagnostic models from ultrasound and MR scans, as MONAI bundles."""
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.1.0"

@@ -5,7 +5,6 @@ import monai.bundle
 import numpy as np
 import pytest
 import torch
-from PIL import Image
 
 from sonocad.cohort import simulate_cohort
 from sonocad.networks.gss_radiomics import measure, paper_settings
@@ -82,9 +81,8 @@ def test_without_masks_it_is_the_roi_then_the_scan_area_and_test_labels_choose_n
     configs = [str(tmp_path / "copy" / "configs" / f"{name}.json") for name in ("train", "quick", "radiomics")]
     monai.bundle.run(config_file=configs, dataset_dir=str(spoilt), **SEARCH)
     assert answers(tmp_path / "copy") == answers(run)
-    Image.new("L", (64, 48)).save(tmp_path / "blank.png")
     inference = str(tmp_path / "copy" / "configs" / "inference.json")
-    monai.bundle.run(config_file=inference, dataset_dir=str(tmp_path / "blank.png"), output_dir=str(tmp_path / "out"))
+    monai.bundle.run(config_file=inference, dataset_dir=rows[0]["image"], output_dir=str(tmp_path / "out"))
     assert read_rows(tmp_path / "out" / "predictions.csv")[0]["region"] == "scan area"
 
 

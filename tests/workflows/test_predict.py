@@ -58,7 +58,10 @@ def test_a_run_is_not_an_output_folder(tiny_run, scan):
 def test_a_run_from_a_newer_version_is_refused(tiny_run, scan, tmp_path):
     run = shutil.copytree(tiny_run, tmp_path / "run")
     (run / "run.json").write_text(f'{{"format": {read_json(run / "run.json")["format"] + 1}}}')
-    assert "Upgrade sonocad" in sonocad("predict", run, scan, "-o", tmp_path / "out", status=2)
+    config = run / "configs" / "inference.json"
+    config.write_text(config.read_text().replace("GssNet", "NetOfALaterVersion"))
+    for command in ("predict", run, scan), ("evaluate", run, scan), ("compare", run, tiny_run), ("pack", run):
+        assert "Upgrade sonocad" in sonocad(*command, "-o", tmp_path / "out", status=2)
 
 
 def test_a_trained_models_own_settings_cannot_be_changed(tiny_run, scan, tmp_path):

@@ -225,3 +225,11 @@ def test_masks_come_from_dots_and_the_network_never_sees_them(tmp_path):
     item = preprocessing(dotted.inputs() | dotted.targets(), end=2)
     assert 2 * (item["mask"][0] * truth).sum() / (item["mask"].sum() + truth.sum()) > 0.95
     assert np.ptp(item["image"], axis=0).max() == 0, "no yellow is left"
+
+
+def test_a_blank_scan_is_refused_before_training(small_cohort, tmp_path):
+    Image.new("L", (64, 48), 17).save(tmp_path / "blank.png")
+    first, *others = movable_rows(small_cohort)
+    table = write_rows(tmp_path / "cases.csv", [first | {"image": "blank.png"}, *others])
+    assert "row 2" in sonocad("train", "gss", table, "-o", tmp_path / "run", *TINY, status=2)
+    assert not (tmp_path / "run").exists()

@@ -11,6 +11,7 @@ from typing import Any, Self
 from monai.bundle import ComponentLocator, ConfigParser
 
 from sonocad.bundle.carried import retarget
+from sonocad.bundle.run_format import require_known_format
 from sonocad.bundle.settings import IMPLIED_SETTINGS, TEXT_SETTINGS, check_settings, coerce, unknown_setting
 from sonocad.cohort import DataOptions
 from sonocad.cohort.case import Region
@@ -72,15 +73,16 @@ class Config:
 
         `presets` are a command's own defaults, for what neither overlays nor overrides change.
         """
-        files = [_config_file(folder, name) for name in (*_LAYERS[workflow], *overlays)]
         overrides = dict(overrides or {})
+        require_known_format(root := Path(overrides.get("bundle_root") or folder))
+        files = [_config_file(folder, name) for name in (*_LAYERS[workflow], *overlays)]
         defaults = IMPLIED_SETTINGS[workflow] | ConfigParser.load_config_files(files[: len(_LAYERS[workflow])])
         try:
             content = IMPLIED_SETTINGS[workflow] | ConfigParser.load_config_files(files)
         except (ValueError, KeyError, IndexError, AttributeError, TypeError) as error:
             raise Refusal(f"An overlay among {', '.join(map(str, overlays))} cannot be applied: {error}") from error
         if workflow != "train":
-            content |= trained_settings(Path(overrides.get("bundle_root") or folder))
+            content |= trained_settings(root)
         content |= {key: value for key, value in (presets or {}).items() if content[key] == defaults[key]}
         # A pack's configs name its own copy of this package, whose classes would be strangers to the running one.
         defaults, content = retarget(defaults), retarget(content)

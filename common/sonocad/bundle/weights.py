@@ -9,13 +9,10 @@ import torch
 
 from sonocad.bundle.config import Config
 from sonocad.errors import Refusal
-from sonocad.files import atomic, read_json
+from sonocad.files import atomic
 from sonocad.networks import Model
 
 WEIGHTS = Path("models/model.pt")
-RECORD = Path("run.json")
-FORMAT = 1
-"""The version of a run's layout. Raise it, with a migration, when stored runs would no longer open."""
 
 
 def load_weights(*, network: Model, bundle_root: str | Path, device: str | torch.device = "cpu") -> Model:
@@ -26,8 +23,6 @@ def load_weights(*, network: Model, bundle_root: str | Path, device: str | torch
             f"{root} has no trained model. Train one with `sonocad train {root.name} DATA -o RUN` and give RUN as "
             f"the model, or in place with `python -m monai.bundle run --config_file {root / 'configs' / 'train.json'}`."
         )
-    if (root / RECORD).is_file() and (found := read_json(root / RECORD)["format"]) > FORMAT:
-        raise Refusal(f"{root} has run format {found}, and this sonocad reads up to {FORMAT}. Upgrade sonocad.")
     try:
         state = torch.load(root / WEIGHTS, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError) as error:

@@ -13,7 +13,8 @@ from sonocad.cli import cohort, label, predict, results, sharing, training
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 for module in training, cohort, predict, results, label, sharing:
     for command in module.COMMANDS:
-        app.command()(command)
+        # Click would cut the summary off at the end of the line.
+        app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -12,6 +12,8 @@ from pathlib import Path
 
 from sonocad import __version__
 from sonocad.cohort import Case, DataOptions, read_cohort
+from sonocad.cohort.case import number_cases
+from sonocad.cohort.failures import public_failure
 from sonocad.cohort.reader import TABLE_NAME
 from sonocad.csv_file import as_text, open_csv
 from sonocad.errors import Refusal
@@ -60,6 +62,7 @@ def write_features(
         raise Refusal(problems)
 
     count = min(processes or usable_cores(), math.ceil(len(cases) / ROWS_PER_TASK))
+    number_cases(cases)
     failures: list[str] = []
     with atomic(output) as partial, workers(count) as starmap:
         plans = list(starmap(plan_row, ((case, settings) for case in cases)))
@@ -71,7 +74,7 @@ def write_features(
             stream.write(_csv_line(layout.columns))
             for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
                 stream.write(line)
-                failures += [f"{case.where}: {error}"] if error else []
+                failures += [public_failure(case, error)] if error else []
                 report(done / len(cases), "Features")
         packages = (*_PACKAGES, *["pyradiomics"] * (settings.engine == "pyradiomics"))
         facts = {

@@ -1,5 +1,6 @@
 """What the `initialize` and `run` items of a bundle's configs call under `monai.bundle`."""
 
+import sys
 from collections.abc import Callable
 from copy import deepcopy
 from pathlib import Path
@@ -13,6 +14,7 @@ from sonocad.bundle import Config
 from sonocad.bundle.carried import PACKAGE, is_running
 from sonocad.bundle.config import trained_settings
 from sonocad.bundle.host import bundle_folder, running_workflow
+from sonocad.bundle.run_format import require_known_format
 from sonocad.bundle.settings import TEXT_SETTINGS, as_typed
 from sonocad.errors import Refusal
 
@@ -24,9 +26,10 @@ def initialize() -> None:
     """
     workflow = running_workflow()
     parser = workflow.parser
-    # Packs share a package's name only if they share its source, unless one was edited afterwards.
-    if (own := bundle_folder(workflow) / PACKAGE.name).is_dir() and not is_running(own):
-        raise Refusal(f"{own} differs from {PACKAGE}, which Python has already imported. Give each its own process.")
+    if getattr(sys.modules["__main__"].__spec__, "parent", None) != "monai.bundle":
+        _require_readable(bundle_folder(workflow))
+    elif status := exit_status(lambda: _require_readable(bundle_folder(workflow))):
+        raise SystemExit(status)  # On MONAI's command line, an exception is buried in a hundred lines.
     if not (trained := _trained(workflow)):
         return
     if "stages" in parser:
@@ -48,6 +51,14 @@ def predict() -> None:
 def evaluate() -> None:
     # The zoo stacks evaluate.json on train.json. Here that is allowed, and not needed.
     _run(workflows.evaluate, "evaluate", "train", "inference", "evaluate")
+
+
+def _require_readable(folder: Path) -> int:
+    require_known_format(folder)
+    # Packs share a package's name only if they share its source, unless one was edited afterwards.
+    if (own := folder / PACKAGE.name).is_dir() and not is_running(own):
+        raise Refusal(f"{own} differs from {PACKAGE}, which Python has already imported. Give each its own process.")
+    return 0
 
 
 def _run(job: Callable[[Config], int], name: str, *files: str) -> None:

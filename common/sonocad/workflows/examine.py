@@ -3,6 +3,8 @@
 from sonocad.audit import Audit, audit_cohort
 from sonocad.cohort import Cohort, inspect_cohort
 from sonocad.cohort.case import Region
+from sonocad.errors import ImageError
+from sonocad.images import require_picture
 from sonocad.progress import progress
 from sonocad.transforms import reference_mask
 from sonocad.workflows.regions import require_regions
@@ -23,6 +25,12 @@ def open_cases(cohort: Cohort, region: Region, *, training: bool) -> None:
         inspect_cohort(cohort, read_mask=reference_mask, report=report)
     if training:
         cohort.leave_out("with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box))
+        for case in cohort.cases:
+            try:
+                if not case.fault:
+                    require_picture(case.image, case.frame)
+            except ImageError as error:
+                case.fault = str(error)
     require_regions(cohort, region, training=training)
 
 

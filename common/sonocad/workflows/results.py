@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from sonocad.bundle import Config
 from sonocad.cohort import Case, Cohort
+from sonocad.cohort.failures import public_failure
 from sonocad.cohort.table import column_key
 from sonocad.evaluation import score
 from sonocad.evaluation.diagnosis import Scored
@@ -18,7 +19,6 @@ from sonocad.files import write_json
 from sonocad.inference import Prediction
 from sonocad.networks import Model
 from sonocad.report import wording, write_predictions, write_report
-from sonocad.report.failures import public_failure
 from sonocad.report.methods import Method
 from sonocad.workflows.record import bundle_name, versions
 from sonocad.workflows.scores import Scores

@@ -4,7 +4,8 @@ from dataclasses import asdict
 from typing import Any
 
 from sonocad.bundle.config import MODEL_SETTINGS
-from sonocad.bundle.weights import FORMAT, RECORD, WEIGHTS, save_tensors
+from sonocad.bundle.run_format import FORMAT, RECORD
+from sonocad.bundle.weights import WEIGHTS, save_tensors
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.files import write_json
 from sonocad.networks import Model

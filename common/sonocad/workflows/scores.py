@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from sonocad.bundle.run_format import require_known_format
 from sonocad.cohort import Case, Task
 from sonocad.errors import Refusal
 from sonocad.evaluation.diagnosis import Scored
@@ -33,6 +34,7 @@ class Scores:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
+        require_known_format(folder)
         if not (folder / FILE).is_file():
             raise Refusal(f"{folder} has no {FILE}. Give the folder of a finished `sonocad train` or `evaluate`.")
         content = read_json(folder / FILE)

@@ -3,7 +3,7 @@
 import re
 from contextlib import suppress
 
-from sonocad.cohort import Case
+from sonocad.cohort.case import Case
 
 
 def public_failure(case: Case, error: str) -> str:
