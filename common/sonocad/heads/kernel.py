@@ -1,4 +1,4 @@
-"""Kernel ridge regression that keeps no training case."""
+"""Kernel ridge regression on cluster centres, in place of all training cases. A small cluster may be one case."""
 
 import warnings
 

@@ -1,0 +1,137 @@
+"""The manual's commands are run as they stand, one page after another in one folder. Only training is cut short."""
+
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+from itertools import pairwise, product
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import openpyxl
+import pytest
+from PIL import Image
+
+from sonocad.cohort import simulate_cohort
+from tests.cohort.exports import dicom
+from tests.label.server import ENVIRONMENTS
+from tests.support import ROOT, TINY, movable_rows, sonocad, write_rows
+
+# In the order of reading, since later pages use the runs of earlier ones.
+FIRST = [ROOT / name for name in ("README.md", "docs/bundles.md")]
+MANUAL = [*FIRST, *sorted({*ROOT.glob("docs/*.md"), *ROOT.glob("common/sonocad/ready/*/docs/*.md")} - {*FIRST})]
+STUDIES = sorted(ROOT.glob("bundles/*/docs/README.md"))
+
+ELSEWHERE = (
+    r"scripts/(demo|test)",  # CI itself, and test_installed.py
+    r"torchrun |sonocad train .*SLURM",  # training/test_distributed.py, on loopback
+    r"python -m monai.bundle (verify_|ckpt_export)",  # contract/test_sharing.py, with each bundle's waivers
+    r"openssl |monailabel |sonocad label .*--share",  # label/
+    r"pip install|hf |python -m monai.bundle download|(models|jobs|head)=|sbatch |srun ",  # need a hub or a cluster
+)
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def commands(page):
+    lines = (line for block in blocks(page, "sh") for line in block.replace("\\\n", " ").splitlines())
+    return [
+        words
+        for line in lines
+        if not re.match("|".join(ELSEWHERE), line) and (words := shlex.split(line, comments=True))
+    ]
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """What the manual takes a user to have."""
+    desk = tmp_path_factory.mktemp("desk")
+    for name, patients in ("cases", 20), ("other_hospital", 10):
+        table = simulate_cohort(
+            desk / name, target="lesion", patients=patients, images_per_patient=1, shape=(64, 80), seed=patients
+        )
+        write_rows(desk / f"{name}.csv", rows := movable_rows(table))
+    for name in "new_scans", "scans":
+        shutil.copytree(desk / "other_hospital" / "images", desk / name)
+    for number, row in enumerate(rows):
+        pixels = np.asarray(Image.open(row["image"]).convert("L"))
+        scan = dicom(desk / "export" / f"IM{number}", f"{number}", "20210331", pixels=pixels, Laterality="L")
+    shutil.copy(scan, desk / "scan.dcm")
+    sheet = openpyxl.Workbook()
+    for row in ["MRN", "Laterality", "Diagnosis"], *([number, "left", row["label"]] for number, row in enumerate(rows)):
+        sheet.active.append(row)
+    sheet.save(desk / "sheet.xlsx")
+    (desk / "Params.yaml").write_text("setting:\n  binWidth: 10\n")
+    (desk / "denoise.json").write_text(blocks(ROOT / "docs" / "denoising.md", "json")[0])
+    shutil.copytree(ROOT / "bundles" / "gss" / "configs", desk / "bundles" / "gss" / "configs")
+    return desk
+
+
+def run_sonocad(command, *words):
+    if command == "train":
+        short = TINY if words[0] == "gss" else ["--overlay=quick", "--set=fold_count=2"]
+        words += (*short, "--folds=0")
+    if command == "label":
+        words += ("--set-up-only", f"--environment={ENVIRONMENTS}")
+    if command == "features" or ("-o" in words and command == "predict"):
+        words += ("--overwrite",)  # A page may offer several ways to one file.
+    sonocad(command, *words)
+    assert all(Path(path).exists() for option, path in pairwise(words) if option in ("-o", "--html", "--json"))
+
+
+def run_monai(words):
+    if "train.json" in " ".join(words):
+        words += ["--epochs=2", "--filters=2", "--image_size=32", "--simulated#patients=12"]
+    if words[words.index("--config_file") + 1].startswith("packs/"):
+        subprocess.run(
+            [sys.executable, *words[1:]], check=True
+        )  # Its own copy of the package stays out of this process.
+    else:
+        with mock.patch.object(sys, "argv", words[2:]):
+            runpy.run_module("monai.bundle", run_name="__main__")
+
+
+@pytest.mark.xdist_group("manual")
+def test_the_manuals_commands_work(desk, monkeypatch):
+    monkeypatch.chdir(desk)
+    for words in (words for page in MANUAL for words in commands(page)):
+        if words[0] == "sonocad":
+            run_sonocad(*words[1:])
+        else:
+            assert words[:4] == ["python", "-m", "monai.bundle", "run"]
+            run_monai(words)
+    for folder in "predictions", "answers", "bundles/gss/eval/predictions", "runs/paper":
+        assert Path(folder, "predictions.csv").is_file()
+
+
+@pytest.mark.parametrize("page", STUDIES, ids=lambda page: page.parents[1].name)
+def test_a_studys_training_commands_have_valid_settings(page):
+    """They would take hours, so they stop once their configs are read."""
+    configs = []
+
+    def vary(load, values, output):
+        configs.extend(load(dict(zip(values, chosen, strict=True))) for chosen in product(*values.values()))
+
+    with mock.patch.multiple("sonocad.workflows", train=configs.append, vary=vary):
+        for words in commands(page):
+            if words[1] == "train":
+                sonocad(*words[1:])
+    assert configs and not [config.problems for config in configs if config.problems]
+
+
+@pytest.mark.parametrize("page", [*MANUAL, *STUDIES], ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere_and_no_command_escapes(page):
+    text = page.read_text(encoding="utf-8")
+    for target, heading in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", text):
+        other = page.parent / target if target else page
+        assert other.exists(), target
+        if heading:
+            titles = re.findall(r"^#+ (.*)", other.read_text(encoding="utf-8"), re.M)
+            assert heading in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles]
+    outside_sh = re.sub(r"^```sh\n.*?^```", "", text, flags=re.M | re.S)
+    assert not re.findall(r"^```\w*\n(?:sonocad|python -m) .*", outside_sh, re.M)
