@@ -14,7 +14,8 @@ import yaml
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from sonocad.bundle import open_model
+from sonocad import workflows
+from sonocad.bundle import Config, open_model
 from sonocad.bundle.carried import PACKAGE, carried_package
 from sonocad.bundle.locate import READY
 from sonocad.sharing import zoo
@@ -276,3 +277,11 @@ def test_refusals(pack, tiny_run, tmp_path):
     assert "a pack already" in sonocad("pack", pack, "-o", tmp_path, status=2)
     assert "is no pack" in sonocad("pack", tiny_run, "-o", tiny_run.parent, "--name=run", "--overwrite", status=2)
     assert not list(tmp_path.iterdir())
+
+
+def test_by_default_no_result_goes_into_a_pack(tiny_run, small_cohort, tmp_path):
+    sonocad("pack", tiny_run, "-o", tmp_path)
+    before = set((tmp_path / "gss").rglob("*"))
+    workflows.predict(Config.load(tmp_path / "gss", "inference"), [small_cohort])
+    assert set((tmp_path / "gss").rglob("*")) == before
+    assert (tmp_path / "gss-results" / "predictions" / "predictions.csv").is_file()

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from monai.bundle import ComponentLocator, ConfigParser
 
-from sonocad.bundle.carried import retarget
+from sonocad.bundle.carried import carried_package, retarget
 from sonocad.bundle.run_format import require_known_format
 from sonocad.bundle.settings import IMPLIED_SETTINGS, TEXT_SETTINGS, check_settings, coerce, unknown_setting
 from sonocad.cohort import DataOptions
@@ -114,6 +114,11 @@ class Config:
         """The folder with `models/`: the bundle's own, unless a host has set `bundle_root`."""
         given = self.content["bundle_root"]
         return Path(given).absolute() if isinstance(given, str) else self.folder
+
+    def results_folder(self, name: str) -> Path:
+        """`output_dir`, or by default `name` in the bundle. A pack is passed on, so nothing private goes into it."""
+        beside = Path(f"{self.root.resolve()}-results")
+        return Path(self["output_dir"] or (beside if carried_package(self.root) else self.root / "eval") / name)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

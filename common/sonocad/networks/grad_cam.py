@@ -45,3 +45,12 @@ def explain_call(model: Model, logits: torch.Tensor, features: torch.Tensor, hea
     return grad_cam(
         features, head, int(call(probabilities, task=model.task, threshold=float(model.decision.threshold)))
     )
+
+
+def classify_and_explain(
+    model: Model, image: torch.Tensor, blocks: nn.Module, head: Head, *, mirror: bool
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The logits of one image, with `mirror` averaged with its mirror image's, and the map for their call."""
+    features = blocks(torch.stack([image, image.flip(-1)]) if mirror else image[None])
+    logits = head(features).mean(0, keepdim=True)
+    return logits, explain_call(model, logits, features[:1], head)

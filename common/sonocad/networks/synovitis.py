@@ -10,7 +10,7 @@ from sonocad.cohort import Box
 from sonocad.errors import Refusal
 from sonocad.networks.detector import Detector, fuse_boxes
 from sonocad.networks.export import MIRROR, STANDARDISED, Network
-from sonocad.networks.grad_cam import explain_call
+from sonocad.networks.grad_cam import classify_and_explain
 from sonocad.networks.grader import Grader
 from sonocad.networks.model import Model, Output, Sizes, region_output
 from sonocad.transforms.scene import resize, standardise
@@ -135,10 +135,8 @@ class SynovitisModel(Model):
             return outputs
         x0, y0, x1, y1 = self.window(scene, boxes[0].tolist() if found else None)
         image = standardise(resize(scene[:1, y0:y1, x0:x1], self.window_size))
-        features = self.grader.blocks(torch.stack([image, image.flip(-1)]) if mirror else image[None])
-        logits = self.grader.head(features).mean(0, keepdim=True)
+        logits, within = classify_and_explain(self, image, self.grader.blocks, self.grader.head, mirror=mirror)
         heat = torch.zeros(1, 1, *scene.shape[-2:])
-        within = explain_call(self, logits, features[:1], self.grader.head)
         heat[0, :, y0:y1, x0:x1] = resize(within[0], (y1 - y0, x1 - x0))
         graded = {"logits": logits, "heat": heat, "region": region_output("detection" if found else "scan area")}
         return graded | (outputs if self.detector is not None else {})

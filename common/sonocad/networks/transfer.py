@@ -11,7 +11,7 @@ from sonocad.errors import Refusal
 from sonocad.images import read_header
 from sonocad.networks.backbones import BACKBONES, build_blocks
 from sonocad.networks.export import MIRROR, Network
-from sonocad.networks.grad_cam import explain_call
+from sonocad.networks.grad_cam import classify_and_explain
 from sonocad.networks.model import Model, Output, Sizes
 
 SCRATCH = "scratch"
@@ -92,8 +92,9 @@ class TransferNet(Model):
         self.to(self.task_json.device)
 
     def fetch_weights(self) -> None:
-        for name in self.backbones[1:]:
-            self.use(name, pretrained=True)
+        for name in self.backbones:
+            if name != SCRATCH:
+                build_blocks(name, pretrained=True)
 
     def parts(self, unfrozen: int) -> tuple[nn.Module, nn.Module]:
         """The frozen blocks, and the last `unfrozen` ones."""
@@ -117,9 +118,8 @@ class TransferNet(Model):
         return {"classifier": classifier}
 
     def predict(self, image: torch.Tensor, *, mirror: bool) -> dict[str, torch.Tensor]:
-        features = self.blocks(torch.stack([image, image.flip(-1)]) if mirror else image[None])
-        logits = self.head(features).mean(0, keepdim=True)
-        return {"logits": logits, "heat": explain_call(self, logits, features[:1], self.head)}
+        logits, heat = classify_and_explain(self, image, self.blocks, self.head, mirror=mirror)
+        return {"logits": logits, "heat": heat}
 
     def uncropped(self, cases: Sequence[Case], *, already_cropped: bool) -> list[str]:
         """The problem with scans that have no region, unless the model has learnt from images of their size."""

@@ -134,7 +134,7 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
         files[TEMPLATE.as_posix()] = (config.folder / TEMPLATE).read_bytes()
     if large := zoo.large_files(files, about.url):
         files[_LARGE_FILES] = yaml.safe_dump({"large_files": large}, sort_keys=False).encode()
-    # Running a pack leaves compiled files with paths in it, and by default results. Git and the Hub then skip them.
+    # Running a pack leaves compiled files with paths in it. Git and the Hub then skip them.
     kept = sorted({".gitignore", ".gitattributes", *(path.partition("/")[0] for path in files)})
     files[".gitignore"] = "".join(["/*\n", *(f"!/{name}\n" for name in kept), "__pycache__/\n"]).encode()
     return files

@@ -23,7 +23,7 @@ from sonocad.workflows.trained_on import TrainedOn
 
 def evaluate(config: Config) -> int:
     """Run an evaluation config on `dataset_dir`. Returns how many cases failed."""
-    path = Path(config["output_dir"] or config.root / "eval" / "evaluation")
+    path = config.results_folder("evaluation")
     output = OutputFolder(path, "results", overwrite=config["overwrite"] is True)
     problems = [*config.problems, *output.problems()]
     if config.problems:

@@ -28,7 +28,7 @@ MOST_CINES_SHOWN = 10
 
 def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     """Run an inference config on images, folders and tables (default: `dataset_dir`). Returns how many failed."""
-    path = Path(config["output_dir"] or config.root / "eval" / "predictions")
+    path = config.results_folder("predictions")
     output = OutputFolder(path, "results", overwrite=config["overwrite"] is True)
     inputs = inputs or ([Path(config["dataset_dir"])] if config["dataset_dir"] else [])
     problems = [*config.problems, *output.problems(), *(missing := missing_extra() if config["dicom"] else [])]
