@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
@@ -193,7 +194,7 @@ def test_eight_clients_get_their_own_answers_while_one_sends_a_broken_file(serve
 
 
 def test_memory_and_files_stay_level_over_500_requests(server, client, made, record_property):
-    keys, sizes = [*made.wanted, "broken.png"], []
+    keys, sizes, uploads = [*made.wanted, "broken.png"], [], made.labels / ".scratch" / "uploads"
     for number in range(550):
         key = keys[number % len(keys)]
         upload = {"file": str(made.studies / key)} if number % 2 else {}
@@ -202,12 +203,14 @@ def test_memory_and_files_stay_level_over_500_requests(server, client, made, rec
         else:
             Path(client.infer("start", key, {}, **upload)[0]).unlink()
         if number in (49, 549):
-            client.info()  # by now the last answer's file has gone
+            deadline = time.monotonic() + 20  # the last answer's file is removed in the background
+            while any(uploads.iterdir()) and time.monotonic() < deadline:
+                time.sleep(0.05)
             sizes.append((server.watched.memory_info().rss / 2**20, len(server.watched.open_files())))
     record_property("megabytes and open files", sizes)
     assert sizes[1][0] - sizes[0][0] < 6
     assert sizes[1][1] == sizes[0][1]
-    assert not list((made.labels / ".scratch" / "uploads").iterdir())
+    assert not list(uploads.iterdir())
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,8 @@ logger = logging.getLogger(__name__)
 START, RETRAINED, WITH_REGION = "start", "retrained", "-region"
 SEGMENT = {"lesion": 1}
 MOST_SECONDS_TO_RANK = 15
+_FAILED_TO_START = 3
+"""uvicorn restarts a worker that ends with any other status."""
 _STRATEGIES = {"uncertain": "The study that the model last used is least sure of", "first": "The next study in order"}
 
 
@@ -166,9 +168,9 @@ class SonocadApp(MONAILabelApp):
 
 def _or_exit(job: Callable[[], Any]) -> None:
     """End the process with a refusal's few lines. Inside uvicorn, even SystemExit would bring a traceback."""
-    if status := exit_status(lambda: job() or 0):
+    if exit_status(lambda: job() or 0):
         sys.stdout.flush()
-        os._exit(status)
+        os._exit(_FAILED_TO_START)
 
 
 def _kinds(model: ServedModel) -> dict[str, str]:

@@ -71,7 +71,7 @@ def environment_python(parent: Path) -> Path:
         if finished.is_file() and python.is_file():
             logger.info("Using MONAI Label's environment in %s.", folder)
         else:
-            logger.info("Setting up MONAI Label in %s, once: about 100 MB, installed with pip.", folder)
+            logger.info("Setting up MONAI Label in %s, once: about 130 MB, installed with pip.", folder)
             shutil.rmtree(folder, ignore_errors=True)
             _build(folder, python)
             finished.touch()

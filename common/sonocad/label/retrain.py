@@ -55,6 +55,7 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
         "run": run.name,
         "fine_tuned": config["start_from"] is not None,
         "design": metrics["design"],
+        "cautions": metrics["cautions"],
         "retrained": _figures(run),
         "start": _score(start, table, run / "start", images=metrics["images"]),
     }
