@@ -1,9 +1,11 @@
+import re
 from unittest import mock
 
 import pytest
 from pydicom import uid
 
 from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, read_inputs
+from sonocad.cohort.failures import public_failure
 from sonocad.errors import Refusal
 from sonocad.images import read_header
 from tests.cohort.exports import NOISE, SCREENSHOT, dicom, write_export
@@ -64,7 +66,9 @@ def test_by_accession_number_and_by_patient_where_the_numbers_were_removed(join,
     cohort = join("accession,patient,label / a2,P1,x / A9,P1,y / A3,P2,z")
     assert labels(cohort) == {"b": "x", "c": "z"}
     assert [case.date for case in cohort.cases] == ["2021-01-01", "2021-03-04"]
-    assert "another row's patient" in doubts(join("accession,patient,label / A1,P2,x / A2,P1,y"))
+    assert "of another patient" in doubts(join("accession,patient,label / A1,P2,x / A2,P1,y"))
+    # A mistyped number finds someone who is not in the sheet.
+    assert "of another patient" in doubts(join("accession,patient,label / A1,P2,x"))
 
 
 def test_the_scans_of_one_row_stay_together_without_a_patient(join, tree):
@@ -151,6 +155,16 @@ def test_a_column_of_sides_is_never_overlooked(join, tree):
     assert "`side` is '2'" in doubts(join("patient,side,label / P1,2,x"))
 
 
+@pytest.mark.parametrize("cells", [("links", "rechts", "links (Rezidiv)"), ("левая", "правая", "Л"), ("G", "D", "G")])
+def test_a_column_of_sides_is_noticed_in_other_words(join, tree, cells):
+    dicom(tree / "a", "P0", Laterality="L")
+    dicom(tree / "b", "P0", Laterality="R")
+    sheet = "patient,own,label" + "".join(f" / P{index},{cell},x" for index, cell in enumerate(cells))
+    assert "seems to say which side" in doubts(join(sheet))
+    assert labels(join(sheet, columns={"side": "own"})) == {"a": "x"}
+    assert labels(join("patient,density,label / P0,b,x / P1,c,y / P2,d,y")) == {"a": "x", "b": "x"}
+
+
 def test_captures_are_scans_only_where_a_visit_has_no_others(join, tree):
     dicom(tree / "scan", "P1")
     dicom(tree / "screen", "P1", **SCREENSHOT)
@@ -200,7 +214,7 @@ def test_by_the_name_of_a_file_or_folder(join):
     pictures = "a/001.JPG", "a/Drüse.png", "b/x.png", "c/x.png", "d/y.png", "d/z.png", "e/w.png"
     cohort = join("image,label / 1,p / drüse,q / b\\x.png,r / d,s / D:\\old\\e\\w.png,t / old/x.png,u", *pictures)
     assert labels(cohort) == dict(zip(pictures[:3] + pictures[4:], "pqrsst", strict=True))
-    assert "fits 2 files, such as b/x.png and c/x.png" in doubts(join("image,label / x.png,p"))
+    assert "fits 2 files, such as 'b/x.png' and 'c/x.png'" in doubts(join("image,label / x.png,p"))
 
 
 def test_the_header_tells_files_of_one_name_apart(join, tree):
@@ -221,6 +235,54 @@ def test_a_counter_is_not_taken_for_a_patient(join):
     assert labels(join("patient,label / 1,x / 2,y", *pictures)) == dict(zip(pictures, "xxyy", strict=False))
     with pytest.raises(Refusal, match="two levels of the folder tree"):
         join("patient,label / 1,x / 2,y / 3,z", "001/3.png", "002/3.png")
+
+
+NUMBERED = "patient,label" + "".join(f" / {number},x" for number in range(1, 6))
+
+
+@pytest.mark.parametrize(
+    "pictures",
+    [
+        ("Pat001/1.png", "Pat002/1.png", "Pat002/2.png", "Pat002/3.png"),
+        ("002/1.png", "002/2.png", "001/3.png", "001/4.png", "003/5.png"),
+        ("Kunz/1.png", "Meier/1.png", "Roth/1.png", "Roth/2.png"),
+        ("3.png", "4.png", "5/1.png", "5/2.png"),
+    ],
+)
+def test_a_number_that_may_be_a_counter_is_refused(join, pictures):
+    with pytest.raises(Refusal, match="may only count the scans"):
+        join(NUMBERED, *pictures, columns={"date": ""})
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "04.03.2021_00{}.png",
+        "04.03.21 {}.png",
+        "04_03_2021_10_15_30_{}.png",
+        "2021-03-04_05-15-30_{}.png",
+        "0{}_01_2021-03-04.png",
+        "00{0}/IMG_000{1}.jpg",
+        "batch1/{}.png",
+    ],
+)
+def test_dates_times_and_a_cameras_count_are_not_taken_for_patients(join, name):
+    expected = {name.format(number, 6 - number): str(number) for number in range(1, 5)}
+    assert {case.name: case.patient for case in join(NUMBERED, *expected).cases} == expected
+
+
+def test_a_number_in_image_that_fits_a_folder_and_another_folders_file(join):
+    assert "both a folder and the file" in doubts(join("image,label / 3,x", "001/3.png", "003/1.png"))
+    assert labels(join("image,label / 003,x / 4,y", "004/4.png")) == {"003/1.png": "x", "004/4.png": "y"}
+
+
+def test_the_log_of_a_doubtful_row_names_no_folder(join, tree):
+    dicom(tree / "Meier/IM1", "P1", AccessionNumber="A1")
+    dicom(tree / "O'Brien/IM1", "P2")
+    for sheet in "image / IM1", "accession,patient / A1,P2":
+        (case,) = join(sheet).cases
+        assert "Meier" in case.fault
+        assert not {"Meier", "Brien"} & set(re.findall(r"\w+", public_failure(case, case.fault)))
 
 
 def test_folders_say_whose_a_scan_is_where_an_anonymiser_has_given_all_one_identifier(join, tree):

@@ -38,6 +38,8 @@ def read(path, **options):
         f"Image,list of 2021\n{CLEAN}".encode(),
         f"sep=;\n{CLEAN.replace(',', ';')}".encode(),
         CLEAN.replace(",", ";").replace("0.", "0,").replace("_mm", "_mm;size, mm").encode(),
+        CLEAN.replace("_mm", "_mm,Grade (0=none; 1=mild)").encode(),
+        CLEAN.replace("image,", '"\nimage",').replace("spacing_mm", '"spacing\nmm"').encode(),
         CLEAN.replace("\nscans/é", "\nimage,label,patient,spacing_mm\nscans/é").encode(),
     ],
 )
@@ -68,6 +70,35 @@ def test_short_labels_among_paths(tmp_path, encoding, label):
         "image,label\n" + "".join(f"scans/{i}.png,{label}\n" for i in range(60)), encoding
     )
     assert {case.label for case in read_cohort(tmp_path).cases} == {label}
+
+
+@pytest.mark.parametrize(
+    ("encoding", "folder", "header", "cells"),
+    [
+        ("cp1252", "scans", "Côté", "01"),
+        ("cp1252", "unità", "own", "01"),
+        ("cp1252", "scans", "own", ["bénigne", "à revoir"]),
+        ("cp1251", "scans", "Пол", "01"),
+        ("gbk", "scans", "own", "是否"),
+        ("gbk", "腮腺", "own", "01"),
+        ("gbk", "B超", "own", "01"),
+        ("gbk", "scans", "年龄", "01"),
+    ],
+)
+@pytest.mark.parametrize("count", [10, 60, 400])
+def test_a_code_page_is_told_from_a_few_words(tmp_path, encoding, folder, header, cells, count):
+    rows = [{"image": f"{folder}\\{i:03}.png", "patient": str(7919 * i), header: cells[i % 2]} for i in range(count)]
+    lines = [rows[0].keys(), *(row.values() for row in rows)]
+    (path := tmp_path / "cases.csv").write_bytes("".join(";".join(line) + "\r\n" for line in lines).encode(encoding))
+    table = read_table(path, key_columns=["image"])
+    assert [table.headers, *(list(row.values()) for row in table.rows.values())] == list(map(list, lines))
+
+
+def test_a_header_that_wraps_or_lacks_a_name_is_found(tmp_path):
+    (path := tmp_path / "cases.csv").write_text('"Patient\nID";label\nP1;x\n')
+    assert read_table(path, key_columns=["Patient ID"]).rows == {2: {"patient_id": "P1", "label": "x"}}
+    path.write_text(",patient,label\n0,P1,patient\n")
+    assert read_table(path, key_columns=["patient"]).rows == {2: {"patient": "P1", "label": "patient"}}
 
 
 def test_a_table_of_one_column(tmp_path):

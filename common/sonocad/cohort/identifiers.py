@@ -5,7 +5,15 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from unicodedata import normalize
 
-_DATE_OR_UID = re.compile(r"(?<!\d)\d{4}([-_.])\d\d\1\d\d(?!\d)|\d+(\.\d+){3,}")
+_DATE_OR_UID = re.compile(
+    r"""(?<!\d) (?: \d{4}([-_.])\d\d\1\d\d
+                  | \d\d([-_.])\d\d\2(?:19|20)\d\d (?!([-_.])\d\d\3\d\d(?!\3?\d))  # not 07_01_2021-03-04
+                  | \d\d\.\d\d\.\d\d(?!\.\d) )
+        (?: [ _T-]\d\d([-_.:])\d\d\4\d\d )? (?!\d)  # the time of day
+      | \d+(?:\.\d+){3,}""",
+    re.VERBOSE,
+)
+_COUNTED = {"img", "im", "dsc", "image", "frame"}
 
 
 def folded(text: str) -> str:
@@ -31,10 +39,15 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", folded(text)))
 
 
+def numbers_in(name: str) -> set[str]:
+    """All numbers in a name but its dates, also one that is joined to letters, as in Pat007."""
+    return set(map(without_zeros, re.findall(r"\d+", _DATE_OR_UID.sub(" ", name))))
+
+
 def named_in(name: str, known: Collection[tuple[str, ...]]) -> tuple[str, ...]:
     """The longest run of words in a file's or folder's name that is among `known`, such as P-12 in `US P-12 left`.
 
-    A bare number counts only as the name's first number, since later ones count its scans.
+    A bare number counts only as the name's first number, since later ones count its scans, as does that of IMG_0007.
     """
     parts = words(_DATE_OR_UID.sub(" ", name))
     first = next((index for index, part in enumerate(parts) if any(map(str.isdecimal, part))), None)
@@ -42,7 +55,7 @@ def named_in(name: str, known: Collection[tuple[str, ...]]) -> tuple[str, ...]:
         for start in range(len(parts) - length + 1):
             run = parts[start : start + length]
             if length == 1 and run[0].isdecimal():
-                if start == first and (without_zeros(run[0]),) in known:
+                if start == first and _COUNTED.isdisjoint(parts[:start][-1:]) and (without_zeros(run[0]),) in known:
                     return run
             elif run in known:
                 return run

@@ -10,14 +10,14 @@ from sonocad.cohort.dates import read_dates
 from sonocad.cohort.export import Exported, read_export
 from sonocad.cohort.identifiers import folded, without_zeros, words
 from sonocad.cohort.matching import Match, Matcher
-from sonocad.cohort.sides import read_side, sides_in
+from sonocad.cohort.sides import Side, read_side, sides_in
 from sonocad.errors import Refusal
 
 _ROWS = "with no scan in the folder of --images"
 _NO_ROW = "that no row names"
 _OTHER_DAY = "of a day that no row of the patient has (if the sheet's dates are not the scans', add --column date=)"
 _OTHER_SIDE = "of a side that no row of the patient has"
-_NO_SIDE = "with no side, or two, in the header and the path, while the sheet has sides"
+_NO_SIDE = "with no side, or two, in the header and the path (if a row holds for all its scans, add --column side=)"
 _NO_SCAN = "taken for a screenshot, a document or another kind of image"
 _UNREADABLE = "that cannot be read"
 _STRAY = "named like a mask, with no scan beside it"
@@ -76,12 +76,11 @@ class _Sheet:
         self._days = dict(zip(map(id, dated), read_dates(dated), strict=True))
         self._sided = any("side" in row.extra for row in rows)
         self._has_patients = any(row.patient for row in rows)
-        values = defaultdict(set)
+        sides = defaultdict(list)
         for row in rows:
             for column, text in row.extra.items():
-                values[column].add(text)
-        sides = {column: set(map(read_side, own)) for column, own in values.items()}
-        self._like_sides = [column for column, own in sides.items() if None not in own and own - {"both"}]
+                sides[column].append(read_side(text))
+        self._like_sides = [column for column, own in sides.items() if _are_sides(own)]
         self.near: dict[Exported, str] = {}
         """Why a scan of a patient in the sheet was not given to a row."""
 
@@ -134,6 +133,12 @@ class _Sheet:
             extra={column: text for column, text in kinds.items() if text} | row.extra,
             fault=fault or scan.fault,
         )
+
+
+def _are_sides(cells: Sequence[Side | None]) -> bool:
+    """A few cells such as "left (recurrence)" may be among them. Grades A to D are not sides."""
+    named = {"left", "right"}.intersection(cells)
+    return len(named) == 2 and 3 * cells.count(None) <= len(cells) if None in cells else bool(named)
 
 
 def _visit(scan: Exported) -> object:

@@ -9,13 +9,13 @@ from typing import Literal
 from sonocad.cohort.case import Case
 from sonocad.cohort.cells import plain
 from sonocad.cohort.export import Exported
-from sonocad.cohort.identifiers import folded, named_in, spellings, without_zeros, words
+from sonocad.cohort.identifiers import folded, named_in, numbers_in, spellings, without_zeros, words
 from sonocad.cohort.mask_names import stem
 from sonocad.errors import Refusal
 
 
 class Ambiguous(Exception):
-    """Its argument says why a row's scans cannot be told, and the remedy."""
+    """Its argument says why a row's scans cannot be told, and the remedy. Paths are quoted, which logs leave out."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ class Matcher:
                 found = own
             if len({scan.path for scan in found}) > 1 and not is_folder:
                 raise Ambiguous(
-                    f"`image` fits {len(found)} files, such as {found[0].name} and {found[1].name}. "
+                    f"`image` fits {len(found)} files, such as {found[0].name!r} and {found[1].name!r}. "
                     "Write its path within the folder of --images."
                 )
         else:
@@ -102,8 +102,8 @@ class Matcher:
             found = accession if accession or (numbered and _cell(row, "accession")) else patient
         if self._by_header and row.patient and (patients := self._by["patient"]):
             for scan in found:
-                if scan not in patient and patients.knows(scan.patient):
-                    raise Ambiguous(f"{scan.name} is another row's patient, by its PatientID. Correct the row.")
+                if scan.patient and scan not in patient and (patient or patients.knows(scan.patient)):
+                    raise Ambiguous(f"{scan.name!r} is of another patient, by its PatientID. Correct the row.")
         return Match(found, "file" if row.name and not is_folder else "visit" if accession else "patient")
 
     def _look_up(self, row: Case, column: str) -> list[Exported]:
@@ -160,7 +160,30 @@ def _in_names(scans: Sequence[Exported], written: Sequence[str]) -> list[tuple[s
             f"The identifiers are bare numbers, which fit names at two levels of the folder tree, as in {first} and "
             f"{second}. Add a column `image` with each row's file or folder."
         )
+    if counted := _counted(found[best], best, places[best], {" ".join(own) for own in known}):
+        raise Refusal(
+            f"The identifiers are bare numbers, and the number in a name such as {counted.name} may only count the "
+            "scans of its folder. Add a column `image` with each row's file or folder."
+        )
     return list(dict.fromkeys(found[None] + found[best]))
+
+
+def _counted(
+    found: Sequence[tuple[str, Exported]], level: int, places: dict[str, set[tuple[str, ...]]], known: set[str]
+) -> Exported | None:
+    """A scan whose number may be a counter, since it recurs in many folders or they are numbered like patients."""
+    homes, once = set().union(*places.values()), sum(len(own) == 1 for own in places.values())
+    folders, disputed = set(), None
+    for text, scan in found:
+        if len(places[number := without_zeros(text)]) >= max(3, len(places)):
+            return scan
+        for depth, folder in enumerate(scan.parts[:level]):
+            folders |= (numbers := numbers_in(folder) & known)
+            if numbers and number not in numbers:
+                if scan.parts[:depth] in homes:  # 7/1.png beside 8.png
+                    return scan
+                disputed = scan
+    return disputed if 2 * len(folders) > once else None
 
 
 class _Files:
@@ -180,6 +203,7 @@ class _Files:
                 for end in range(start + 1, len(parts)) if not image.no_scan else ():
                     self._folders[parts[start:end]].setdefault(parts[:end], []).append(image)
         self._numbers = Identifiers("image", map(plain, written), ((stem(one.parts[-1]), one) for one in images))
+        self._folder_names = {without_zeros(part) for image in images for part in image.parts[:-1]}
 
     def find(self, name: str) -> tuple[list[Exported], bool]:
         """The scans, and whether they are those of one folder."""
@@ -189,6 +213,14 @@ class _Files:
         if parts in (folders := self._folders.get(parts, {})):
             return folders[parts], True
         if found := self._numbers.find(plain(name)) or self._files.get(parts):
+            # 7 may be the folder 007, and not the seventh scan in another.
+            if (bare := without_zeros(plain(name))) in self._folder_names:
+                for scan in found:
+                    if bare not in map(without_zeros, scan.parts[:-1]):
+                        raise Ambiguous(
+                            f"`image` fits both a folder and the file {scan.name!r}. Write its path within the folder "
+                            "of --images."
+                        )
             return found, False
         if folders:
             return [scan for own in folders.values() for scan in own], len(folders) == 1

@@ -1,6 +1,7 @@
 """Left and right, as sheets, sonographers and folders spell them."""
 
 import re
+from functools import lru_cache
 from typing import Literal
 
 from sonocad.cohort.identifiers import folded
@@ -8,15 +9,20 @@ from sonocad.cohort.identifiers import folded
 Side = Literal["left", "right", "both"]
 
 _WORDS: dict[Side, str] = {
-    "left": "left|links|linke[rns]?|gauche|sinistr[ao]|izquierd[ao]|esquerd[ao]|слева",
-    "right": "right|rechts|rechte[rns]?|droite?|destr[ao]|derech[ao]|direit[ao]|справа",
+    "left": "left|links|linke[rns]?|gauche|sinistr[ao]|izquierd[ao]|esquerd[ao]|слева|лев(ая|ый|ой)",
+    "right": "right|rechts|rechte[rns]?|droite?|destr[ao]|derech[ao]|direit[ao]|справа|прав(ая|ый|ой)",
     "both": "both|bilat|bilateral|beidseits|bds",
 }
 _LETTERS: dict[Side, str] = {"left": "l|左", "right": "r|右", "both": "b|双"}
 # Safe in a column of sides, and nowhere else: dx is also the diagnosis, and Li a name.
-_SHORT: dict[Side, str] = {"left": "lt|li|sx|sin", "right": "rt|re|dx|dex", "both": r"l ?[+/&] ?r|r ?[+/&] ?l"}
+_SHORT: dict[Side, str] = {
+    "left": "lt|li|sx|sin|g|izq|л|лев",
+    "right": "rt|re|dx|dex|d|der|dch[ao]|п|прав",
+    "both": r"l ?[+/&] ?r|r ?[+/&] ?l",
+}
 
 
+@lru_cache(maxsize=4096)
 def read_side(cell: str) -> Side | None:
     text = folded(cell).rstrip(".侧")
     return next(

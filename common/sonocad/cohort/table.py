@@ -4,8 +4,10 @@ import csv
 import io
 import re
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from functools import partial
+from itertools import filterfalse, islice
 from pathlib import Path
 from unicodedata import normalize
 
@@ -22,7 +24,8 @@ TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS, *_OTHER_WORKBOOKS)
 MAX_TITLE_ROWS = 20
 _LONGEST_LINE = 50 * MAX_COLUMNS
 # A table has too few accents to tell the Latin code pages apart, so the commonest stands for them all.
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "cp1252", "cp1251", "gb18030"]
+_WESTERN, _OTHER_SCRIPTS = "cp1252", ["cp1251", "gb18030"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", _WESTERN, *_OTHER_SCRIPTS]
 _SEPARATORS = "\t;,|"
 
 
@@ -69,18 +72,21 @@ def _of_text(path: Path, keys: set[str]) -> dict[int, list[str]]:
     with path.open("rb") as file:
         if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise TooLarge(f"{MAX_BYTES // 10**6} MB")
-    # Paths and codes look like noise beside prose, so no reading is rejected as noisy, and none ranks above UTF-8.
-    if not (readings := charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=100)):
-        raise ValueError("it is not text")
-    text = str(max(readings, key=lambda reading: reading.encoding == "utf_8"))
+    text = _decode(content)
     # Only the header is shown to the sniffer: titles, decimal commas and the bars between masks would mislead it.
-    heads = list(islice(filter(str.strip, text[:_LONGEST_LINE].splitlines()), 5 * MAX_TITLE_ROWS))
+    unwrapped = re.sub(r'"[^"]*"', lambda cell: " ".join(cell[0].splitlines()), text[:_LONGEST_LINE])
+    heads = [
+        line
+        for start in (text[:_LONGEST_LINE], unwrapped)  # a header's cell may hold a line break
+        for line in islice(filter(str.strip, start.splitlines()), 5 * MAX_TITLE_ROWS)
+    ]
     header = next((line for line in heads if _names(re.split(f'["{_SEPARATORS}]', line), keys)), None)
     if header is None:
         raise NoHeader(max(heads[:MAX_TITLE_ROWS], key=lambda line: len(re.findall(r"\w[\t;,|]", line)), default=""))
     sniffer = csv.Sniffer()
-    sniffer.preferred = list(_SEPARATORS)
-    # The bar comes last in that order, and gives a table of one column a separator too.
+    # A spreadsheet does not quote the semicolon in a header such as `Grade (0=none; 1=mild)` between commas.
+    sniffer.preferred = sorted(_SEPARATORS, key=lambda own: not _names(header.replace('"', "").split(own), keys))
+    # The bar comes last among equals, and gives a table of one column a separator too.
     dialect = sniffer.sniff(f"{header}|", _SEPARATORS)
     reader = csv.reader(_lines(text), delimiter=dialect.delimiter, skipinitialspace=True, strict=True)
     rows: dict[int, list[str]] = {}
@@ -92,6 +98,24 @@ def _of_text(path: Path, keys: set[str]) -> dict[int, list[str]]:
             "Remove it, or save the table from a spreadsheet."
         ) from None
     return rows
+
+
+def _decode(content: bytes) -> str:
+    # Paths and codes look like noise beside prose, so no reading is rejected as noisy, and none ranks above UTF-8.
+    detect = partial(charset_normalizer.from_bytes, threshold=100)
+    if not (readings := detect(content, cp_isolation=_ENCODINGS)):
+        raise ValueError("it is not text")
+    best = max(readings, key=lambda reading: reading.encoding == "utf_8")
+    if best.encoding in (_WESTERN, *_OTHER_SCRIPTS) and not best.bom:
+        # Only the words with accents or in another script tell code pages apart, and accents stand among plain letters.
+        found = (match[0] for match in re.finditer(rb"[A-Za-z\x80-\xff]{2,}", content))
+        words = list(islice(filterfalse(bytes.isascii, found), 2_000))
+        foreign = sum(bool(re.search(rb"[\x80-\xff]{3}|^[A-Z]?[\x80-\xff]{2}$", word)) for word in words)
+        pages = _OTHER_SCRIPTS if 2 * foreign > len(words) else [_WESTERN]
+        for reading in detect(b" ".join(words), cp_isolation=pages) if words else ():
+            with suppress(UnicodeError):
+                return content.decode(reading.encoding)
+    return str(best)
 
 
 def _lines(text: str) -> Iterator[str]:
@@ -122,8 +146,12 @@ def _names(cells: Iterable[str], keys: set[str]) -> bool:
 
 
 def _header_row(rows: Iterable[Row], keys: set[str]) -> int | None:
-    """The widest of the first rows that name a key column, since a title may name one too."""
-    heads = [(number, set(row) - {""}) for number, row in islice(rows, MAX_TITLE_ROWS + 1) if _names(row, keys)]
+    """The widest of the first rows that name a key column, since a title may name one too.
+
+    Numbers do not count, so that a row of data with the class `patient` is not taken for it.
+    """
+    named = ((number, row) for number, row in islice(rows, MAX_TITLE_ROWS + 1) if _names(row, keys))
+    heads = [(number, {cell for cell in row if any(map(str.isalpha, cell))}) for number, row in named]
     return max(heads, key=lambda head: len(head[1]))[0] if heads else None
 
 
