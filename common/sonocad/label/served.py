@@ -24,7 +24,6 @@ class ServedModel:
     def __init__(self, folder: Path, *, download: bool = False) -> None:
         self.folder = folder
         self.config = Config.load(folder, "inference")
-        # The hub's client asks for a newer version even of what it has in its cache.
         before, hub.HF_HUB_OFFLINE = hub.HF_HUB_OFFLINE, hub.HF_HUB_OFFLINE or not download
         try:
             self.model: Model = self.config.build()["network"]
