@@ -271,6 +271,11 @@ def test_dates_times_and_a_cameras_count_are_not_taken_for_patients(join, name):
     assert {case.name: case.patient for case in join(NUMBERED, *expected).cases} == expected
 
 
+def test_earlier_results_in_the_tree_are_no_scans(join):
+    cohort = join(NUMBERED, "1.png", "runs/a/overlays/case-0001.png", "runs/a/masks/case-0002.png", "case-0003.png")
+    assert labels(cohort) == {"1.png": "x", "case-0003.png": "x"}
+
+
 def test_a_number_in_image_that_fits_a_folder_and_another_folders_file(join):
     assert "both a folder and the file" in doubts(join("image,label / 3,x", "001/3.png", "003/1.png"))
     assert labels(join("image,label / 003,x / 4,y", "004/4.png")) == {"003/1.png": "x", "004/4.png": "y"}

@@ -23,6 +23,7 @@ _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _SCANNERS = ("US", "MR", "CT")
 _PAPERWORK = re.compile(r"(?i)screen ?(shot|save|capture)|\b(report|worksheet|request|consent)s?\b")
 _TAGGED_SIDES: dict[str, Side] = {"L": "left", "R": "right", "B": "both"}
+_OWN_OUTPUT = re.compile(r"(masks|overlays)/case-\d{4,}\.(png|nii\.gz)")
 _DAY = re.compile(r"(?<!\d)(?:19|20)\d\d([-_.]?)\d\d\1\d\d(?!\d)")
 
 
@@ -77,6 +78,8 @@ def _walk(folder: Path, parts: tuple[str, ...], *, seen: set[Path]) -> Iterator[
     with reading(folder):
         entries = visible_entries(folder)
     for entry in entries:
+        if _OWN_OUTPUT.fullmatch(f"{folder.name}/{entry.name}"):  # case-0007 is not patient 7
+            continue
         image = Exported(path=entry, parts=(*parts, entry.name))
         try:
             if entry.is_dir():
