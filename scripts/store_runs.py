@@ -30,7 +30,9 @@ from sonocad.files import atomic
 
 STORE = Path(__file__).resolve().parents[1] / "tests" / "stored" / f"format-{FORMAT}"
 _PERIOD = 1009
-_RUNS = {name: [] for name in sorted(folder.name for folder in SHIPPED.iterdir())} | {"gss+radiomics": ["radiomics"]}
+_RUNS: dict[str, list[str]] = {name: [] for name in sorted(folder.name for folder in SHIPPED.iterdir())} | {
+    "gss+radiomics": ["radiomics"]
+}
 
 
 def repeat_values(tensors: Iterable[torch.Tensor]) -> None:
