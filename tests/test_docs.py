@@ -121,7 +121,8 @@ def test_a_studys_training_commands_have_valid_settings(page):
         for words in commands(page):
             if words[1] == "train":
                 sonocad(*words[1:])
-    assert configs and not [config.problems for config in configs if config.problems]
+    assert configs, "a study's README shows how to train it, in an sh block"
+    assert not [config.problems for config in configs if config.problems]
 
 
 @pytest.mark.parametrize("page", [*MANUAL, *STUDIES], ids=lambda page: str(page.relative_to(ROOT)))

@@ -2,6 +2,7 @@ import pytest
 
 from sonocad.bundle import Config, locate_bundle
 from sonocad.errors import Refusal
+from tests.support import ROOT
 
 GSS = locate_bundle("gss")
 
@@ -65,3 +66,11 @@ def test_unknown_names_list_the_choices():
         locate_bundle("gs")
     with pytest.raises(Refusal, match=r"no config 'papers'.*paper"):
         Config.load(GSS, "train", overlays=["papers"])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("name", ["mine.json", "mine.yaml"])
+def test_an_overlay_is_read_as_an_editor_saves_it(tmp_path, name, encoding):
+    (tmp_path / name).write_text('{"positive": "bösartig", "simulated#patients": 7}', encoding)
+    config = Config.load(ROOT / "bundles" / "gss", "train", overlays=[tmp_path / name])
+    assert (config["positive"], config["simulated"]["patients"]) == ("bösartig", 7)

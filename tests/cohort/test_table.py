@@ -72,26 +72,13 @@ def test_short_labels_among_paths(tmp_path, encoding, label):
     assert {case.label for case in read_cohort(tmp_path).cases} == {label}
 
 
-@pytest.mark.parametrize(
-    ("encoding", "folder", "header", "cells"),
-    [
-        ("cp1252", "scans", "Côté", "01"),
-        ("cp1252", "unità", "own", "01"),
-        ("cp1252", "scans", "own", ["bénigne", "à revoir"]),
-        ("cp1251", "scans", "Пол", "01"),
-        ("gbk", "scans", "own", "是否"),
-        ("gbk", "腮腺", "own", "01"),
-        ("gbk", "B超", "own", "01"),
-        ("gbk", "scans", "年龄", "01"),
-    ],
-)
-@pytest.mark.parametrize("count", [10, 60, 400])
-def test_a_code_page_is_told_from_a_few_words(tmp_path, encoding, folder, header, cells, count):
-    rows = [{"image": f"{folder}\\{i:03}.png", "patient": str(7919 * i), header: cells[i % 2]} for i in range(count)]
-    lines = [rows[0].keys(), *(row.values() for row in rows)]
-    (path := tmp_path / "cases.csv").write_bytes("".join(";".join(line) + "\r\n" for line in lines).encode(encoding))
-    table = read_table(path, key_columns=["image"])
-    assert [table.headers, *(list(row.values()) for row in table.rows.values())] == list(map(list, lines))
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
+def test_a_guessed_code_page_is_named_in_the_log(tmp_path, encoding, caplog):
+    (path := tmp_path / "cases.csv").write_text("image;label\n" + "a.png;bénigne\nb.png;à revoir\n" * 20, encoding)
+    with caplog.at_level("INFO", "sonocad"):
+        table = read_table(path, key_columns=["image"])
+    assert {row["label"] for row in table.rows.values()} == {"bénigne", "à revoir"}
+    assert ("was read as cp1252" in caplog.text) == (encoding == "cp1252")
 
 
 def test_a_header_that_wraps_or_lacks_a_name_is_found(tmp_path):

@@ -8,7 +8,7 @@ import monai.bundle
 import pytest
 import torch
 
-from sonocad.bundle import Config
+from sonocad.bundle import Config, open_model
 from sonocad.networks.generalist import encoder
 from sonocad.transforms.scene import resize, standardise
 from tests.contract.bundles import SHIPPED, each
@@ -106,10 +106,18 @@ def breast(model, image):
     yield "autoencoder", grey(image, model.image_size), model.autoencoder(grey(image, model.image_size))
 
 
+def as_declared(model, image):
+    """For a model that is one network on the preprocessed image. Of others, only that the export equals `run`."""
+    for name, network in model.networks().items():
+        values = network.example(seed=7) if model.staged else image
+        outputs = (network.run if model.staged else model)(values)
+        outputs = outputs.values() if isinstance(outputs, dict) else outputs
+        yield name, values, [outputs] if isinstance(outputs, torch.Tensor) else outputs
+
+
 PASSES = {
     "breast": breast,
     "generalist": generalist,
-    "gss": lambda model, image: [("unet", image, model(image).values())],
     "parotid_mri": parotid,
     "salivary_tumor": lambda model, image: [("classifier", image, [model.predict(image[0], mirror=False)["logits"]])],
     "synovitis": synovitis,
@@ -119,9 +127,11 @@ PASSES = {
 
 @torch.no_grad()
 def test_each_network_matches_pytorch_under_onnx_runtime(run, trained, tmp_path):
+    if not open_model(run).networks():
+        pytest.skip("it has no network")
     sonocad("onnx", run, "-o", tmp_path)
     exported, (parts, images) = sessions(tmp_path), preprocessed(run, trained.unseen, 3)
-    passes = [one for image in images for one in PASSES[trained.bundle.name](parts["network"], image)]
+    passes = [one for image in images for one in PASSES.get(trained.bundle.name, as_declared)(parts["network"], image)]
     assert {name for name, _, _ in passes} == exported.keys()
     for name, values, expected in passes:
         torch.testing.assert_close(exported[name](values), list(expected), atol=1e-3, rtol=1e-4)

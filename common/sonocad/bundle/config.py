@@ -1,5 +1,6 @@
 """A bundle's config with the user's changes, and the objects that it defines."""
 
+import json
 import re
 from collections.abc import Mapping, Sequence
 from copy import deepcopy
@@ -8,7 +9,9 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import yaml
 from monai.bundle import ComponentLocator, ConfigParser
+from monai.bundle.utils import merge_kv
 
 from sonocad.bundle.carried import carried_package, retarget
 from sonocad.bundle.run_format import require_known_format
@@ -76,10 +79,10 @@ class Config:
         overrides = dict(overrides or {})
         require_known_format(root := Path(overrides.get("bundle_root") or folder))
         files = [_config_file(folder, name) for name in (*_LAYERS[workflow], *overlays)]
-        defaults = IMPLIED_SETTINGS[workflow] | ConfigParser.load_config_files(files[: len(_LAYERS[workflow])])
+        defaults = IMPLIED_SETTINGS[workflow] | _merged(files[: len(_LAYERS[workflow])])
         try:
-            content = IMPLIED_SETTINGS[workflow] | ConfigParser.load_config_files(files)
-        except (ValueError, KeyError, IndexError, AttributeError, TypeError) as error:
+            content = IMPLIED_SETTINGS[workflow] | _merged(files)
+        except (ValueError, KeyError, IndexError, AttributeError, TypeError, yaml.YAMLError) as error:
             raise Refusal(f"An overlay among {', '.join(map(str, overlays))} cannot be applied: {error}") from error
         if workflow != "train":
             content |= trained_settings(root)
@@ -162,6 +165,15 @@ _LAYERS = {"train": ("train",), "inference": ("inference",), "evaluate": ("infer
 
 def trained_settings(root: Path) -> dict[str, Any]:
     return read_json(root / MODEL_SETTINGS) if (root / MODEL_SETTINGS).is_file() else {}
+
+
+def _merged(files: Sequence[Path]) -> dict[str, Any]:
+    """As MONAI merges them. It would read them in the system's code page, and refuse a byte-order mark."""
+    parser = ConfigParser({})
+    for file in files:
+        for key, value in (json.loads if file.suffix.lower() == ".json" else yaml.safe_load)(file.read_bytes()).items():
+            merge_kv(parser, key, value)
+    return parser.get()
 
 
 def _config_file(folder: Path, name: str | Path) -> Path:

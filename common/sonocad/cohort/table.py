@@ -2,12 +2,11 @@
 
 import csv
 import io
+import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import filterfalse, islice
+from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
@@ -18,14 +17,16 @@ from sonocad.cohort.grid import MAX_BYTES, MAX_COLUMNS, Row, TooLarge, filled_ro
 from sonocad.csv_file import from_text
 from sonocad.errors import Refusal
 
+logger = logging.getLogger(__name__)
+
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS, *_OTHER_WORKBOOKS)
 MAX_TITLE_ROWS = 20
 _LONGEST_LINE = 50 * MAX_COLUMNS
 # A table has too few accents to tell the Latin code pages apart, so the commonest stands for them all.
-_WESTERN, _OTHER_SCRIPTS = "cp1252", ["cp1251", "gb18030"]
-_ENCODINGS = ["ascii", "utf_8", "utf_16", _WESTERN, *_OTHER_SCRIPTS]
+_CODE_PAGES = ["cp1252", "cp1251", "gb18030"]
+_ENCODINGS = ["ascii", "utf_8", "utf_16", *_CODE_PAGES]
 _SEPARATORS = "\t;,|"
 
 
@@ -72,7 +73,13 @@ def _of_text(path: Path, keys: set[str]) -> dict[int, list[str]]:
     with path.open("rb") as file:
         if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
             raise TooLarge(f"{MAX_BYTES // 10**6} MB")
-    text = _decode(content)
+    # Paths and codes look like noise beside prose, so no reading is rejected as noisy.
+    readings = charset_normalizer.from_bytes(content, threshold=100, cp_isolation=_ENCODINGS)
+    if not readings:
+        raise ValueError("it is not text")
+    text = str(reading := max(readings, key=lambda reading: reading.encoding == "utf_8"))
+    if reading.encoding in _CODE_PAGES:
+        logger.info('The table was read as %s. If its words come out wrong, save it as "CSV UTF-8".', reading.encoding)
     # Only the header is shown to the sniffer: titles, decimal commas and the bars between masks would mislead it.
     unwrapped = re.sub(r'"[^"]*"', lambda cell: " ".join(cell[0].splitlines()), text[:_LONGEST_LINE])
     heads = [
@@ -98,24 +105,6 @@ def _of_text(path: Path, keys: set[str]) -> dict[int, list[str]]:
             "Remove it, or save the table from a spreadsheet."
         ) from None
     return rows
-
-
-def _decode(content: bytes) -> str:
-    # Paths and codes look like noise beside prose, so no reading is rejected as noisy, and none ranks above UTF-8.
-    detect = partial(charset_normalizer.from_bytes, threshold=100)
-    if not (readings := detect(content, cp_isolation=_ENCODINGS)):
-        raise ValueError("it is not text")
-    best = max(readings, key=lambda reading: reading.encoding == "utf_8")
-    if best.encoding in (_WESTERN, *_OTHER_SCRIPTS) and not best.bom:
-        # Only the words with accents or in another script tell code pages apart, and accents stand among plain letters.
-        found = (match[0] for match in re.finditer(rb"[A-Za-z\x80-\xff]{2,}", content))
-        words = list(islice(filterfalse(bytes.isascii, found), 2_000))
-        foreign = sum(bool(re.search(rb"[\x80-\xff]{3}|^[A-Z]?[\x80-\xff]{2}$", word)) for word in words)
-        pages = _OTHER_SCRIPTS if 2 * foreign > len(words) else [_WESTERN]
-        for reading in detect(b" ".join(words), cp_isolation=pages) if words else ():
-            with suppress(UnicodeError):
-                return content.decode(reading.encoding)
-    return str(best)
 
 
 def _lines(text: str) -> Iterator[str]:

@@ -89,7 +89,7 @@ def write_features(
 
     logger.info("%d features of %d images: %s", len(layout.features), len(cases) - len(failures), output)
     if failures:
-        logger.warning("%d of %d rows failed; see `error`.", len(failures), len(cases))
+        logger.warning("%d of %d rows failed; see `error`. The first:", len(failures), len(cases))
         for failure in failures[:_FAILURES_SHOWN]:
             logger.warning("- %s", failure)
     return len(failures)

@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from itertools import groupby
+from pathlib import Path
+from traceback import extract_tb
 from typing import Any
 
 import torch
@@ -77,4 +79,7 @@ def case_error(error: Exception, what: str) -> str:
         return str(cause)
     if isinstance(cause, SonocadError | OSError | ImportError | torch.OutOfMemoryError | torch.AcceleratorError):
         raise error
-    return f"{what}: {type(cause).__name__} {str(cause)[:300]!r}."
+    place = "".join(
+        f" in {Path(frame.filename).name}, line {frame.lineno}" for frame in extract_tb(cause.__traceback__)[-1:]
+    )
+    return f"{what}: {type(cause).__name__} {str(cause)[:300]!r}{place}."

@@ -20,7 +20,7 @@ def write_card(model: Model, metrics: dict[str, Any], **facts: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["text"] = as_text
-    parts = {"": PARTS, ", per patient": ("per_patient",)}
+    parts = {"": PARTS, ", per patient": ("per_patient",) * (metrics.get("patients") != metrics.get("images"))}
     figures = {
         wording.NAMES[name] + unit: figure
         for unit, own in parts.items()

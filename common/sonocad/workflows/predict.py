@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from sonocad.audit.findings import counted
 from sonocad.bundle import Config
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import read_inputs
@@ -64,9 +65,13 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     output.finish()
     if model.task.simulated:
         logger.info("This model was trained on simulated scans. Its predictions say nothing about real patients.")
+    if model.task.positive and "probabilities" in model.outputs:
+        logger.info("A scan is called %s from a score of %.2f.", model.task.positive, record["threshold"])
     if unfamiliar := sum(bool(prediction.unfamiliar) for prediction in predictions):
-        logger.warning("%d images are unlike the training scans; see `unfamiliar` in predictions.csv.", unfamiliar)
-    logger.info("Predictions for %d images: %s", len(cases), path / "predictions.csv")
+        logger.warning(
+            "Unlike the training scans: %d of %d; see `unfamiliar` in predictions.csv.", unfamiliar, len(cases)
+        )
+    logger.info("Predictions for %s: %s", counted(len(cases), "image"), path / "predictions.csv")
     _log_cines(cines)
     if exported := {prediction.sr_file for prediction in predictions} - {None}:
         logger.info("DICOM output for %d inputs, which names their patients: %s", len(exported), path / "dicom_export")

@@ -92,7 +92,7 @@ class TrainedOn:
         if same_patient and not distinct_patients:
             problems.append(
                 f"{model} was trained on other scans of the patients at {_places(same_patient)}. Leave them out, "
-                "or, if they are other people with the same identifiers, set distinct_patients=true."
+                "or, if they are other people with the same identifiers, add --set distinct_patients=true."
             )
         return problems
 
