@@ -6,6 +6,7 @@ from PIL import Image
 from sonocad.cohort import inspect_cohort, read_cohort
 from sonocad.transforms import reference_mask
 from sonocad.workflows.trained_on import TrainedOn
+from tests.cohort.exports import dicom
 from tests.support import write_rows
 
 
@@ -59,6 +60,26 @@ def test_dicom_names_the_patient_unless_it_is_blank_or_constant(shared_data, tmp
     assert cohort.patient_level == all(patients)
     known = TrainedOn(patients=frozenset("a")).problems(cohort.cases, model="", distinct_patients=False)
     assert bool(known) == ("A" in ids), "a lone identifier still gives a training patient away"
+
+
+def of_people(folder, pairs):
+    """A cohort of different scans, each with the table's identifier and the header's."""
+    rows = []
+    for patient, header in pairs:
+        seed = len(list(folder.iterdir()))
+        dicom(folder / f"{seed}.dcm", header, pixels=np.random.default_rng(seed).integers(0, 99, (20, 30), np.uint8))
+        rows.append({"image": f"{seed}.dcm", "patient": patient})
+    return inspected(folder, rows).cases
+
+
+def test_one_person_under_two_identifiers_stays_together_but_a_placeholder_joins_nobody(tmp_path):
+    named = [("1-left", "4471"), ("1-right", "4471"), ("2-left", "4472")]
+    cases = of_people(tmp_path, named + [(f"P{n}", "anonymous") for n in range(11)])
+    assert [case.group for case in cases] == [0, 0, 1, *range(2, 13)]
+    assert [case.group for case in of_people(tmp_path, [("P1", "anonymous"), ("P2", "anonymous")])] == [0, 1]
+    later = of_people(tmp_path, [("Q1", "anonymous"), ("Q2", "4472"), ("Q3", "4473")])
+    (problem,) = TrainedOn().plus(cases).problems(later, model="It", distinct_patients=False)
+    assert "cases.csv, row 3. Leave them out" in problem
 
 
 def test_a_cine_trains_on_its_middle_frame_and_its_frames_stay_together(tmp_path):

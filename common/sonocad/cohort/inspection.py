@@ -1,7 +1,8 @@
 """Opening every file once before any work starts, to find all faults and all copies."""
 
 import hashlib
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from sonocad.images import Scan, load_image
 from sonocad.progress import Report, silent
 
 MaskReader = Callable[[Case, Scan], np.ndarray]
+# A table may have an identifier for each side, joint or visit of one person. More show an anonymiser's placeholder.
+_MOST_ALIASES = 10
 
 
 def bounding_box(mask: np.ndarray) -> Box | None:
@@ -36,6 +39,15 @@ def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, report: Report = si
         for case in cohort.cases:
             case.patient = case.header_patient
     _group(cohort.cases)
+
+
+def header_patients(cases: Sequence[Case]) -> set[str]:
+    """The PatientIDs that each stand for one person, whatever the table calls that person."""
+    aliases = defaultdict(set)
+    for case in cases:
+        aliases[case.header_patient].add(without_zeros(case.patient or ""))
+    everyone = set().union(*aliases.values())
+    return {patient for patient, own in aliases.items() if patient and own < everyone and len(own) <= _MOST_ALIASES}
 
 
 def region_from_mask(case: Case, read_mask: MaskReader) -> None:
@@ -76,10 +88,13 @@ def _digest(array: np.ndarray) -> str:
 
 
 def _group(cases: list[Case]) -> None:
-    def keys(case: Case) -> list[tuple[str, str]]:
+    people = header_patients(cases)
+
+    def keys(case: Case) -> list[tuple[str, str | None]]:
         known = {
             # 007 and 7 may be one patient, and if they are two, keeping them together does no harm.
             "patient": without_zeros(case.patient or ""),
+            "header": case.header_patient if case.header_patient in people else None,
             "row": case.where,  # with --images, a row has several scans
             "file": case.file_digest,  # the frames of one cine
             "pixels": case.pixel_digest,  # copies that were saved again

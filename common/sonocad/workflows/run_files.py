@@ -16,7 +16,7 @@ from sonocad.workflows.record import base_record, bundle_name, data_fingerprint,
 from sonocad.workflows.results import describe_cases, write_results
 from sonocad.workflows.trained_on import TrainedOn
 
-_COPIES = "from the training side of a fold that tests a copy"
+_COPIES = "from the training side of a fold that tests a copy or the same person"
 
 
 def write_run(plan: Plan, output: OutputFolder, model: Model, pairs: Scored, results: dict[str, Any]) -> None:

@@ -11,6 +11,7 @@ from sonocad.audit.landmarks import LANDMARK
 from sonocad.audit.sketches import recognise, sketch
 from sonocad.cohort import Case
 from sonocad.cohort.identifiers import without_zeros
+from sonocad.cohort.inspection import header_patients
 from sonocad.errors import Refusal
 from sonocad.files import read_json, write_json
 
@@ -47,9 +48,10 @@ class TrainedOn:
 
     def plus(self, cases: Sequence[Case], signatures: Mapping[str, Signature] | None = None) -> Self:
         """With these cases too. Of the audit's `signatures`, only theirs are taken."""
+        patients = {case.patient for case in cases if case.patient} | header_patients(cases)
         return type(self)(
             self.digests | {digest for case in cases for digest in (case.pixel_digest, case.file_digest)},
-            self.patients | {case.patient.casefold() for case in cases if case.patient},
+            self.patients | {patient.casefold() for patient in patients},
             self.sketches | {sketch(own) for own in _of(cases, signatures) if own and len(own.landmarks)},
         )
 
@@ -76,7 +78,8 @@ class TrainedOn:
         same_patient = [
             case
             for case in cases
-            if id(case) not in seen and without_zeros(case.patient or case.header_patient or "") in patients
+            if id(case) not in seen
+            and any(without_zeros(own) in patients for own in (case.patient, case.header_patient) if own)
         ]
         problems = []
         if same_image:
