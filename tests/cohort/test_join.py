@@ -247,6 +247,7 @@ NUMBERED = "patient,label" + "".join(f" / {number},x" for number in range(1, 6))
         ("002/1.png", "002/2.png", "001/3.png", "001/4.png", "003/5.png"),
         ("Kunz/1.png", "Meier/1.png", "Roth/1.png", "Roth/2.png"),
         ("3.png", "4.png", "5/1.png", "5/2.png"),
+        [f"{name}/scan_{n}.png" for n, name in enumerate(["Kunz", "Kunz", "Meier", "Roth", "Roth", "Senn", "Vogt"], 1)],
     ],
 )
 def test_a_number_that_may_be_a_counter_is_refused(join, pictures):
@@ -268,6 +269,12 @@ def test_a_number_that_may_be_a_counter_is_refused(join, pictures):
 )
 def test_dates_times_and_a_cameras_count_are_not_taken_for_patients(join, name):
     expected = {name.format(number, 6 - number): str(number) for number in range(1, 5)}
+    assert {case.name: case.patient for case in join(NUMBERED, *expected).cases} == expected
+
+
+@pytest.mark.parametrize("name", ["2021-03-0{0}/{0}.png", "Pat00{0}/{0}.png", "{0}/scan_{1}.png"])
+def test_a_folder_for_each_day_or_number_raises_no_doubt(join, name):
+    expected = {name.format(number, 10 + number): str(number) for number in range(1, 6)}
     assert {case.name: case.patient for case in join(NUMBERED, *expected).cases} == expected
 
 

@@ -39,9 +39,14 @@ def words(text: str) -> tuple[str, ...]:
     return tuple(re.findall(r"[^\W_]+", folded(text)))
 
 
+def undated(name: str) -> str:
+    """Without its dates, times and UIDs."""
+    return _DATE_OR_UID.sub(" ", name)
+
+
 def numbers_in(name: str) -> set[str]:
     """All numbers in a name but its dates, also one that is joined to letters, as in Pat007."""
-    return set(map(without_zeros, re.findall(r"\d+", _DATE_OR_UID.sub(" ", name))))
+    return set(map(without_zeros, re.findall(r"\d+", undated(name))))
 
 
 def named_in(name: str, known: Collection[tuple[str, ...]]) -> tuple[str, ...]:
@@ -49,7 +54,7 @@ def named_in(name: str, known: Collection[tuple[str, ...]]) -> tuple[str, ...]:
 
     A bare number counts only as the name's first number, since later ones count its scans, as does that of IMG_0007.
     """
-    parts = words(_DATE_OR_UID.sub(" ", name))
+    parts = words(undated(name))
     first = next((index for index, part in enumerate(parts) if any(map(str.isdecimal, part))), None)
     for length in range(len(parts), 0, -1):
         for start in range(len(parts) - length + 1):

@@ -9,7 +9,7 @@ from typing import Literal
 from sonocad.cohort.case import Case
 from sonocad.cohort.cells import plain
 from sonocad.cohort.export import Exported
-from sonocad.cohort.identifiers import folded, named_in, numbers_in, spellings, without_zeros, words
+from sonocad.cohort.identifiers import folded, named_in, numbers_in, spellings, undated, without_zeros, words
 from sonocad.cohort.mask_names import stem
 from sonocad.errors import Refusal
 
@@ -160,10 +160,11 @@ def _in_names(scans: Sequence[Exported], written: Sequence[str]) -> list[tuple[s
             f"The identifiers are bare numbers, which fit names at two levels of the folder tree, as in {first} and "
             f"{second}. Add a column `image` with each row's file or folder."
         )
-    if counted := _counted(found[best], best, places[best], {" ".join(own) for own in known}):
+    numbers = {" ".join(own) for own in known}
+    if counted := _counted(found[best], best, places[best], numbers) or _run_on(found[best], best, scans, len(known)):
         raise Refusal(
             f"The identifiers are bare numbers, and the number in a name such as {counted.name} may only count the "
-            "scans of its folder. Add a column `image` with each row's file or folder."
+            "scans. Add a column `image` with each row's file or folder."
         )
     return list(dict.fromkeys(found[None] + found[best]))
 
@@ -184,6 +185,17 @@ def _counted(
                     return scan
                 disputed = scan
     return disputed if 2 * len(folders) > once else None
+
+
+def _run_on(
+    found: Sequence[tuple[str, Exported]], level: int, scans: Sequence[Exported], patients: int
+) -> Exported | None:
+    """A scan whose number may count on from folder to folder, since there are enough folders to be the patients'."""
+    folders = {words(undated("/".join(scan.parts[:level]))) for scan in scans if len(scan.parts) > level + 1}
+    if len(folders) < max(5, patients / 2):
+        return None
+    unconfirmed = (scan for text, scan in found if without_zeros(text) not in numbers_in("/".join(scan.parts[:level])))
+    return next(unconfirmed, None)
 
 
 class _Files:
