@@ -37,6 +37,12 @@ def test_values_and_record(folder):
     assert (record["settings"]["bin_width"], record["versions"]["numpy"]) == (20, np.__version__)
 
 
+def test_patient_and_label_stand_beside_the_features_as_text(folder):
+    (row,) = features(folder, [ROW | {"patient": "007", "label": "=bénin"}])
+    assert list(row.items())[:3] == [("image", "a.png"), ("patient", "007"), ("label", "'=bénin")]
+    assert (folder / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
 def test_bad_rows_cost_only_themselves_and_workers_keep_the_order(folder):
     masks = {"empty": MASK & False, "pixel": np.pad([[True]], ((9, 30), (9, 41))), "50 x 40": MASK[:, 1:]}
     for name, mask in masks.items():

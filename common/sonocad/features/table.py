@@ -29,6 +29,8 @@ logger = logging.getLogger(__name__)
 _DEFAULTS = DataOptions()
 _PACKAGES = ("numpy", "numba", "PyWavelets", "SimpleITK", "pillow")
 _FAILURES_SHOWN = 5
+# With --images or class folders, no table of the user's says which scan has which of these.
+_GIVEN = ("patient", "label")
 
 
 def write_features(
@@ -69,7 +71,11 @@ def write_features(
         layout = _Layout(cases, plans, settings)
         _warn(plans, settings)
         lines = starmap(_line, ((case, plan, settings, layout) for case, plan in zip(cases, plans, strict=True)))
-        texts = (text for case in cases for text in (case.name, case.image, *case.masks, case.fault))
+        texts = (
+            text
+            for case in cases
+            for text in (case.name, case.patient, case.label, case.image, *case.masks, case.fault)
+        )
         with open_csv(partial, texts) as stream, progress() as report:
             stream.write(_csv_line(layout.columns))
             for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
@@ -96,20 +102,22 @@ def write_features(
 
 
 class _Layout:
-    """The columns. `frame` and `region` are there only where they have something to say."""
+    """The columns. Those between `image` and the features are there only where they have something to say."""
 
     def __init__(self, cases: Sequence[Case], plans: Sequence[Plan], settings: Settings) -> None:
         kinds = sorted({plan.dimensions for plan in plans if not plan.error}) or [2]
         self.features = list(dict.fromkeys(name for n in kinds for name in feature_names(settings, dimensions=n)))
         frame = ["frame"] * any(plan.frame is not None for plan in plans)
         region = ["region"] * any(_region(case) == "roi" for case in cases)
-        self.columns = ["image", *frame, *region, *self.features, "error"]
+        given = [column for column in _GIVEN if any(getattr(case, column) for case in cases)]
+        self.columns = ["image", *given, *frame, *region, *self.features, "error"]
 
 
 def _line(case: Case, plan: Plan, settings: Settings, layout: _Layout) -> tuple[str, str | None]:
     """A row as text, and its error. Workers format it, since that takes a tenth of the time."""
     outcome = measure_row(case, plan, settings)
     cells = {"image": as_text(case.name), "frame": plan.frame, "region": _region(case), "error": as_text(outcome.error)}
+    cells |= {column: as_text(getattr(case, column)) for column in _GIVEN}
     return _csv_line([cells.get(name, outcome.features.get(name)) for name in layout.columns]), outcome.error
 
 

@@ -18,8 +18,8 @@ from sonocad.transforms.intensity import ToGrey
 class LoadScand(Transform):
     """Replace the path under `image` by its picture, float32 (channel, row, column) from 0 to 255.
 
-    It reads `frame` if given, and adds `path`, `grid` (rows, columns) and `window`, the part of that grid
-    which the array covers. Cropping narrows the window, and `RestoreGridd` leads results back through it.
+    It reads `frame` if given, and adds `path`, `spacing`, `grid` (rows, columns) and `window`, the part of that
+    grid which the array covers. Cropping narrows the window, and `RestoreGridd` leads results back through it.
 
     A training case also has `mask`: paths, or "dots". That becomes a (1, row, column) array of 0 and 1, and
     `has_mask` says whether it is an annotation or only zeros that let the case share a batch.
@@ -34,6 +34,7 @@ class LoadScand(Transform):
         item.update(
             image=scan.display().astype(np.float32),
             path=str(path),
+            spacing=given_spacing(scan.spacing, item.get("spacing_mm")),
             grid=(rows, columns),
             window=(0, 0, columns, rows),
         )
@@ -47,7 +48,7 @@ class LoadScand(Transform):
 class LoadVolumed(Transform):
     """Like `LoadScand`, but grey, in the image's own units, and with all slices of a volume. It reads no mask.
 
-    It also adds `spacing` in the array's order, and for a volume settles `frame`, the slice that `roi` is drawn on.
+    For a volume it settles `frame`, the slice that `roi` is drawn on.
     """
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:

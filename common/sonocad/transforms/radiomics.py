@@ -57,7 +57,7 @@ class Radiomicsd(MapTransform):
     """Dictionary form of `Radiomics`. It keeps each image, and adds its features as `{key}_{postfix}`.
 
     Args:
-        spacing_key: Holds one spacing or (row, column). Where it is absent or None, the spacing is 1.
+        spacing_key: Holds one spacing or (row, column), as `LoadScand` adds it. Where it is None or absent, 1.
     """
 
     def __init__(
@@ -65,7 +65,7 @@ class Radiomicsd(MapTransform):
         keys: KeysCollection,
         *,
         mask_key: str = "mask",
-        spacing_key: str = "spacing_mm",
+        spacing_key: str = "spacing",
         postfix: str = "radiomics",
         allow_missing_keys: bool = False,
         **settings: Any,
