@@ -1,5 +1,6 @@
-"""Time and memory at one and ten times BUSI's size: python scripts/benchmark_scale.py BUSI WORK [predict] [train]
+"""Time and memory at one and ten times BUSI's size: python scripts/benchmark_scale.py BUSI WORK JOB ...
 
+A job is predict:MODEL or train:BUNDLE.
 The larger table lists each scan ten times, under ten patients. Every row is read and worked on by itself, except that
 `generalist` finds the backbone's features of a repeated view in its cache. A first run fills that cache for both sizes.
 """
@@ -14,7 +15,13 @@ from collections.abc import Callable
 from pathlib import Path
 
 # Epochs cost time in proportion, and no memory.
-_SHORT = "--set=finder_epochs=1", "--set=refiner_epochs=1"
+_SHORT = {
+    "generalist": ["finder_epochs=1", "refiner_epochs=1"],
+    "gss": ["epochs=2"],
+    "breast": ["epochs=1"],
+    "salivary_tumor": ["head_epochs=1", "epochs=1"],
+    "synovitis": ["detector_epochs=1", "epochs=1"],
+}
 
 
 def write_table(busi: Path, work: Path, times: int) -> Path:
@@ -50,33 +57,32 @@ def at_both_sizes(title: str, job: Callable[[int], tuple[float, float]]) -> None
         print(f"{title}, {times} x: {seconds:.0f} s of CPU ({seconds / first:.1f} x), {peak:.2f} GB", flush=True)
 
 
-def predict(busi: Path, work: Path) -> None:
-    model, output = work / "gss", work / "predictions"
-    if not model.is_dir():
-        measure("train", "gss", write_table(busi, work, 1), "--folds=0", "--set=epochs=2", output=model)
+def predict(busi: Path, work: Path, model: str) -> None:
+    output = work / "predictions"
     at_both_sizes(
-        "predict with gss",
-        lambda n: measure("predict", model, write_table(busi, work, n), "--overwrite", output=output),
+        f"predict with {model}",
+        lambda times: measure("predict", model, write_table(busi, work, times), "--overwrite", output=output),
     )
     shutil.rmtree(output)
 
 
-def train(busi: Path, work: Path) -> None:
+def train(busi: Path, work: Path, bundle: str) -> None:
     def job(times: int) -> tuple[float, float]:
-        options = "--folds=0", "--overwrite", *_SHORT
-        return measure("train", "generalist", write_table(busi, work, times), *options, output=work / "generalist")
+        options = "--folds=0", "--overwrite", *(f"--set={setting}" for setting in _SHORT[bundle])
+        return measure("train", bundle, write_table(busi, work, times), *options, output=work / bundle)
 
-    job(1)
-    at_both_sizes("train generalist", job)
+    if bundle == "generalist":
+        job(1)
+    at_both_sizes(f"train {bundle}", job)
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (predict, train)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("busi", type=Path)
     parser.add_argument("work", type=Path)
-    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("jobs", nargs="+")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
-    for chosen in arguments.parts:
-        parts[chosen](arguments.busi.resolve(), arguments.work.resolve())
+    for chosen in arguments.jobs:
+        command, _, name = chosen.partition(":")
+        {"predict": predict, "train": train}[command](arguments.busi.resolve(), arguments.work.resolve(), name)
