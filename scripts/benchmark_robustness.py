@@ -87,7 +87,6 @@ def foreign_pictures(data: Path) -> dict[str, list[Image.Image]]:
         "salivary glands": sample("harmonicss"),
         "brain MR": sample("brain_t1"),
         "photographs": [Image.fromarray(getattr(photographs, name)()) for name in names],
-        "blanks": [Image.new("L", (600, 450), level) for level in (0, 128, 255)],
     }
 
 

@@ -78,6 +78,8 @@ def test_mask_and_class_agree_and_sizes_are_in_millimetres(run, unseen, tmp_path
 
 def test_strange_pictures_are_flagged_and_never_called_normal(run, unseen, tmp_path):
     blanks = [np.full((96, 128), level, np.uint8) for level in (0, 200)]
+    for blank in blanks:
+        blank[40, 50] += 1  # A wholly blank one is refused before any model sees it.
     strange = predict(run, [*blanks, data.camera(), data.coffee()], tmp_path)
     assert {row["unfamiliar"] for row in strange} == {"1"}
     assert max(float(row["p_normal"]) for row in strange) <= 0.45
