@@ -90,8 +90,9 @@ def test_every_planted_fault_is_found_and_the_page_names_no_one(faulty, tmp_path
         "label_case": [],
         "unannotated": ["secret7.png"],
     }
-    assert f"{faulty}, row 2 (case-0001, label 'benign'); row 3 (case-0002, label 'malignant')" in caplog.text
-    assert "'Benign', 'benign' count as 'benign'" in caplog.text
+    logged = "\n".join(caplog.messages)
+    assert f"{faulty}, row 2 (case-0001, label 'benign'); row 3 (case-0002, label 'malignant')" in logged
+    assert "'Benign', 'benign' count as 'benign'" in logged
     assert found["cases"][1].items() >= {"code": "case-0002", "image": "copy.png", "group": 0}.items()
     page = re.sub(r'"data:[^"]*"', "", (tmp_path / "check.html").read_text(encoding="utf-8"))
     assert "case-0002" in page and "&lt;b&gt;&amp;&#34;" in page
