@@ -51,6 +51,16 @@ def test_short_slanted_and_stacked_lines_are_gone(words):
     assert not redact(image)[:, ink].any()
 
 
+@pytest.mark.parametrize("scale", [3, 5, 9])
+def test_a_name_on_a_large_screen_is_gone(scale):
+    image, ink = screen("DOE, JANE 4471203", (110, 200), size=30)
+    size = 640 * scale + 1, 400 * scale + 1
+    image = np.stack([Image.fromarray(plane).resize(size) for plane in image])
+    picture = redact(image)
+    assert not picture[:, np.array(Image.fromarray(ink).resize(size))].any()
+    assert (picture == image)[:, 55 * scale : 180 * scale, 85 * scale : 555 * scale].all()
+
+
 def test_a_name_that_runs_up_the_scan_is_gone():
     image, _ = screen()
     letters = np.rot90(screen("KOWALSKA 4471203", size=16)[1][:24, :200])

@@ -1,8 +1,10 @@
 """The picture that may be passed around."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
+from PIL import Image
 from scipy import ndimage
 
 from sonocad.transforms.marks import Window, clusters, clutter, flow, spread, strokes, upright
@@ -10,6 +12,7 @@ from sonocad.transforms.scan_area import as_bytes, find_scan_area
 
 _GRID = 48  # columns; the ends of a blank say no more than this about a line's length
 _TALLEST = 48  # rows; a longer stem is a ruler, a Doppler box or a scalp
+_LONGEST = 1280  # pixels; a larger screen may have larger letters than are sought, so it is also searched shrunken
 
 
 def redact(image: np.ndarray, *, region: tuple[int, int, int, int] | None = None) -> np.ndarray:
@@ -32,6 +35,16 @@ def redact(image: np.ndarray, *, region: tuple[int, int, int, int] | None = None
     if region is not None:
         x0, y0, x1, y1 = (max(0, int(value)) for value in region)
         keep[:y0] = keep[y1:] = keep[:, :x0] = keep[:, x1:] = False
+    if (step := math.ceil(max(keep.shape) / _LONGEST)) > 1:
+        small = np.stack([np.asarray(Image.fromarray(plane).reduce(step)) for plane in pixels])
+        shown = keep[::step, ::step]
+        text = (shown & ~_without_text(small, shown)).repeat(step, 0).repeat(step, 1)
+        return pixels * (_without_text(pixels, keep) & ~text[: keep.shape[0], : keep.shape[1]])
+    return pixels * _without_text(pixels, keep)
+
+
+def _without_text(pixels: np.ndarray, area: np.ndarray) -> np.ndarray:
+    keep = area.copy()
     # Lines are sought on the whole screen, since a name may reach into the scan by one letter.
     shown = spread(keep, 3, 3)
     bright, pale = pixels.max(axis=0), pixels.min(axis=0)
@@ -48,7 +61,7 @@ def redact(image: np.ndarray, *, region: tuple[int, int, int, int] | None = None
             keep[rows, columns] = False
     for blank in _coloured_words((bright - pale > 30) & allowed & shown):
         keep[blank] = False
-    return pixels * keep
+    return keep
 
 
 def _blanks(plane: np.ndarray, allowed: np.ndarray, shown: np.ndarray, *, floor: int = 21) -> Iterator[Window]:
