@@ -111,6 +111,9 @@ def test_every_form_of_mask_gets_its_twins_score(outliner, tmp_path):
     assert dice > 0
     for result in metrics, evaluate(["two.png"], "--set=mask_value=1")[1]:
         assert named_figures(result)["lesion_dice"]["value"] == pytest.approx(dice)
+    table = write_rows(tmp_path / "masks.csv", [rows[0] | {"mask": "two.png"}])
+    refusal = sonocad("evaluate", outliner, table, "-o", tmp_path / "out", "--set=mask_value=3", status=2)
+    assert "No mask has the label 3" in refusal
 
 
 @pytest.mark.parametrize("threads", [1, 4])

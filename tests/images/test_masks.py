@@ -112,9 +112,28 @@ def test_a_label_of_one_pixel_is_still_a_label(tmp_path, first, second):
         load_mask(saved(Image.fromarray(pixels), tmp_path / "m.png"), SHAPE)
 
 
-@pytest.mark.parametrize("kind", ["0/1", "0/255", "1-bit", "palette"])
-def test_value_1_is_the_foreground_of_a_binary_mask(tmp_path, kind):
-    np.testing.assert_array_equal(load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=1), LESION)
+@pytest.mark.parametrize(
+    ("kind", "value"), [("0/1", 1), ("0/255", 1), ("1-bit", 1), ("palette", 1), ("0/255", 2), ("0/1", 255)]
+)
+def test_a_binary_mask_keeps_its_label_under_a_value_meant_for_other_masks(tmp_path, kind, value):
+    np.testing.assert_array_equal(load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=value), LESION)
+
+
+@pytest.mark.parametrize(("kind", "value"), [("0/1", 2), ("palette", 2), ("0/255", 128)])
+def test_a_mask_may_lack_the_label_of_others_of_its_kind(tmp_path, kind, value):
+    assert not load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=value).any()
+
+
+@pytest.mark.parametrize("slices", [1, 3])
+def test_a_mask_of_one_slice_is_turned_to_its_image(tmp_path, slices):
+    image, flipped = tmp_path / "scan.nii", np.diag([-1.0, 1, 1, 1])
+    nibabel.save(nibabel.Nifti1Image(np.ones((*SHAPE[::-1], slices), np.uint8), np.eye(4)), image)
+    flipped[:3, 3] = SHAPE[1] - 1, 0, slices - 1
+    for pixels, affine in (LESION[:, ::-1], flipped), (LESION, np.diag([-0.3, -0.3, 1, 1])):
+        nibabel.save(
+            nibabel.Nifti1Image(pixels.T[..., None].astype(np.uint8), affine), path := tmp_path / f"{affine[0, 0]}.nii"
+        )
+        np.testing.assert_array_equal(load_mask([path], SHAPE, image=image), LESION)
 
 
 def test_union_of_files_for_one_frame_of_a_cine(tmp_path):

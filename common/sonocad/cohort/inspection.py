@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,6 +31,7 @@ def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, report: Report = si
     for index, case in enumerate(cohort.cases):
         report(index / len(cohort.cases), "checking the data")
         _inspect_case(case, read_mask)
+    cohort.problems += _absent_label(cohort.cases, read_mask)
     if any(case.patient for case in cohort.cases):
         for case in cohort.cases:
             if not (case.patient or case.fault):
@@ -66,7 +68,7 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> None:
         if scan.header.frames > 1 and case.frame is None:
             case.frame = scan.header.frames // 2
         case.simulated = scan.header.simulated
-        case.pixel_digest = _digest(scan.display())
+        case.pixel_digest = array_digest(scan.display())
         case.file_digest = file_digest(case.image)
         rows, columns = scan.header.shape
         faults += [
@@ -77,13 +79,28 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> None:
         ]
         if case.has_mask:
             mask = read_mask(case, scan)
-            case.mask_digest, case.mask_box = _digest(mask), bounding_box(mask)
+            case.mask_digest, case.mask_box = array_digest(mask), bounding_box(mask)
     except ImageError as error:
         faults.append(str(error))
-    case.fault = " ".join(faults) or None
+    case.fault = " ".join(dict.fromkeys(faults)) or None
 
 
-def _digest(array: np.ndarray) -> str:
+def _absent_label(cases: Sequence[Case], read_mask: MaskReader) -> list[str]:
+    """A problem if `mask_value` has emptied all masks."""
+    emptied = [case for case in cases if case.masks and case.mask_value is not None and not case.fault]
+    if any(case.mask_box for case in emptied):
+        return []
+    for case in emptied:
+        _inspect_case(whole := replace(case, mask_value=None), read_mask)
+        if whole.mask_box or whole.fault:
+            return [
+                f"No mask has the label {case.mask_value}, which is the `mask_value` given here or in training, but "
+                f"that at {case.where} has another. Name the right one with --set mask_value=N; 1 takes a binary mask."
+            ]
+    return []
+
+
+def array_digest(array: np.ndarray) -> str:
     return hashlib.sha256(str(array.shape).encode() + array.tobytes()).hexdigest()
 
 

@@ -9,7 +9,7 @@ from sonocad.images.dicom_tags import has_dicom_magic
 Format = Literal["raster", "dicom", "nifti", "nrrd"]
 
 _SUFFIXES: dict[Format, tuple[str, ...]] = {
-    "raster": (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff"),
+    "raster": (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff"),
     "dicom": (".dcm", ".dicom"),
     "nifti": (".nii", ".nii.gz"),
     "nrrd": (".nrrd", ".nhdr"),

@@ -46,6 +46,7 @@ def align(mask: np.ndarray, affine: np.ndarray, target: np.ndarray) -> np.ndarra
     residual = to_image @ orientations.inv_ornt_aff(turns, mask.T.shape)
     turned = orientations.apply_orientation(mask.T, turns)
     corners = np.array(list(product(*((0, length - 1) for length in turned.shape), [1]))).T
-    if np.abs(residual @ corners - corners).max() > 0.5:
+    # A mask of one slice may lie at any depth.
+    if np.abs(residual @ corners - corners)[: 2 if len(mask) == 1 else 3].max() > 0.5:
         raise Unusable("lies elsewhere in the patient than its image; resample it to the image's grid")
     return turned.T

@@ -30,7 +30,7 @@ def foreground(mask: Decoded, value: int | None) -> np.ndarray:
         if len(labels) > 1:
             raise Unusable(f"has several labels ({_names(mask, labels)}); set mask_value to the one to use")
         chosen = 0
-    elif value == 1 and _codes(labels).tolist() == [255]:  # 0/1, 1-bit and 0/255 are one kind of mask
+    elif _is_binary_beside(value, labels, indexed=mask.indices is not None):
         chosen = 0
     else:
         wanted = [value >> 16, value >> 8 & 255, value & 255] if pixels.shape[-1] == 3 else [value]
@@ -41,6 +41,15 @@ def foreground(mask: Decoded, value: int | None) -> np.ndarray:
     if len(present) == 1 or (len(labels) > 1 and not mask.lossy):
         return codes == _codes(labels)[chosen]
     return _nearest(pixels, labels, chosen)
+
+
+def _is_binary_beside(value: int, labels: np.ndarray, *, indexed: bool) -> bool:
+    """Whether a mask has one label, of another kind than `value`. One of the same kind merely lacks that label."""
+    if len(labels) > 1:
+        return False
+    if value >= _LABEL_MAP_PEAK:
+        return _codes(labels)[0] == 1
+    return (value == 1 and _codes(labels)[0] == 255) if indexed else labels.max() >= _LABEL_MAP_PEAK
 
 
 def _codes(colours: np.ndarray) -> np.ndarray:

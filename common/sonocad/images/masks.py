@@ -1,6 +1,7 @@
 """Reading and writing masks."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +29,7 @@ def load_mask(
         shape: The image's rows and columns. A mask of another size is an error.
         frame: The slice of a 3D mask, by default the middle one. A 2D mask serves for whichever is named.
         value: The label to take: a grey level, a palette index, or a colour as 0xRRGGBB.
-        image: The image that the masks belong to. A 3D mask must then have as many slices, and one that
+        image: The image that the masks belong to. A 3D mask must then have as many slices, and any that
             stores its axes in another order or direction is turned to match.
     """
     if not paths:
@@ -37,7 +38,7 @@ def load_mask(
     for path in map(Path, paths):
         with reading(path):
             mask, affine = _read(path, value)
-            if image is not None and len(mask) > 1:
+            if image is not None and (len(mask) > 1 or affine is not None):
                 mask = _match(mask, affine, Path(image))
             if mask.shape[1:] != union.shape:
                 raise Unusable(
@@ -81,7 +82,9 @@ def _match(mask: np.ndarray, affine: np.ndarray | None, path: Path) -> np.ndarra
     with reading(path):
         image = decode_once(path)
     if affine is not None and image.affine is not None:
-        mask = align(mask, affine, image.affine)
-    if len(mask) != image.header.frames:
+        # A single slice is often saved with a made-up place, which says nothing about its axes.
+        with suppress(Unusable) if len(mask) == 1 else nullcontext():
+            mask = align(mask, affine, image.affine)
+    if len(mask) not in (1, image.header.frames):
         raise Unusable(f"has {len(mask)} slices but its image has {image.header.frames}; export it on the image's grid")
     return mask
