@@ -2,6 +2,7 @@ import re
 from unittest import mock
 
 import pytest
+from PIL import Image
 from pydicom import uid
 
 from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, read_inputs
@@ -163,6 +164,63 @@ def test_a_column_of_sides_is_noticed_in_other_words(join, tree, cells):
     assert "seems to say which side" in doubts(join(sheet))
     assert labels(join(sheet, columns={"side": "own"})) == {"a": "x"}
     assert labels(join("patient,density,label / P0,b,x / P1,c,y / P2,d,y")) == {"a": "x", "b": "x"}
+
+
+def test_a_side_is_read_among_other_words_and_from_the_name_of_the_labels_column(join, tree):
+    dicom(tree / "a", "P1", Laterality="L")
+    dicom(tree / "b", "P1", Laterality="R")
+    sheet = "patient,Location,label / P1,right parotid,x / P2,Parotis links,y"
+    assert "'location' seems to say which side" in doubts(join(sheet))
+    assert labels(join(sheet, columns={"side": "Location"})) == {"b": "x"}
+    assert labels(join("patient,note,label / P1,,x / P2,pain on the left,y")) == {"a": "x", "b": "x"}
+    wide = "patient,Grade left,Grade_R / P1,1,3"
+    assert (labels(join(wide, label="Grade left")), labels(join(wide, label="Grade_R"))) == ({"a": "1"}, {"b": "3"})
+    dicom(tree / "c", "P3")
+    assert labels(join("patient,Location,label / P3,left breast,x")) == {"c": "x"}
+
+
+@pytest.mark.parametrize(
+    "days",
+    [("04.03.2019", "08.07.2022"), ("03-04-2019", "07-08-2022"), ("04.03.19", "08.07.22"), ("20190304", "20220708")],
+)
+def test_visits_are_told_by_the_dates_in_names(join, days):
+    early, late = (f"P1_{day}.png" for day in days)
+    assert labels(join("patient,date,label / P1,2022-07-08,x", early, late)) == {late: "x"}
+    assert "scans of 2 visits" in doubts(join("patient,label / P1,x"))
+
+
+def test_a_date_that_fits_two_visits_either_way_round_is_not_guessed(join):
+    assert "2 visits" in doubts(join("patient,date,label / P1,2022-07-08,x", "P1_07-08-2022.png", "P1_08-07-2022.png"))
+
+
+def test_a_file_too_broken_to_name_its_patient_gets_a_row_outside_training(join, tree):
+    dicom(tree / "a", "P1")
+    (tree / "b").write_bytes(dicom(tree / "b", "P1").read_bytes()[:140])
+    assert "1 file that cannot be read" in left_over(join("patient,label / P1,x"))
+    inspect_cohort(cohort := join("patient,label / P1,x", for_training=False), read_mask=None)
+    whole, cut = cohort.cases
+    assert cohort.patient_level
+    assert (whole.fault, cut.name, cut.label) == (None, "b", None)
+    assert cut.fault.count("cut short") == 1
+
+
+def test_a_folder_without_a_sheet_counts_what_it_passes_over(tree, caplog):
+    dicom(tree / "ST1/scan", "P1")
+    dicom(tree / "ST1/screen", "P1", **SCREENSHOT)
+    dicom(tree / "ST2/captured", "P2", **SCREENSHOT)
+    dicom(tree / "ST2/letter", "P2", **SCREENSHOT | {"ConversionType": "SD"})
+    for name in "Screenshot 1.png", "a.jfif", "loop.AVI", "face_mask.png", "earlier/overlays/case-0001.png":
+        (tree / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(NOISE).save(tree / name, "JPEG")
+    cases = read_inputs([tree])
+    assert [(case.image.name, case.fault) for case in cases] == [
+        (name, None) for name in ("a.jfif", "Screenshot 1.png", "scan", "captured")
+    ]
+    for words in "2 files taken for a screenshot", "1 file named like a mask", "1 file in a format":
+        assert words in caplog.text
+    (tree / "cases.csv").write_text("image\na.jfif\n")
+    assert len(read_inputs([tree])) == 1
+    assert "Left out: 3 of the folder's scans" in caplog.messages[-1]
 
 
 def test_captures_are_scans_only_where_a_visit_has_no_others(join, tree):

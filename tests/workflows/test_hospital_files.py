@@ -74,6 +74,17 @@ def test_identifiers_that_differ_in_their_zeros_are_reported_and_never_parted(sm
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no such name")
+def test_predict_and_features_take_the_options_of_training(tiny_run, small_cohort, tmp_path):
+    sheet, export, twin = write_export(small_cohort, tmp_path)
+    options = "--images", export, "--sheet=Befunde", "--column=patient=MRN", "--column=side=Seite", "--label=Diagnosis"
+    options += "--where=side=L", "--merge=benign=harmless"
+    sonocad("predict", tiny_run, sheet, "-o", tmp_path / "out", *options)
+    sonocad("features", sheet, "-o", tmp_path / "features.csv", "--workers=1", *options)
+    expected = [row["label"].replace("benign", "harmless") for row in read_rows(twin)[::2]]
+    for table in "out/predictions.csv", "features.csv":
+        assert [row["label"] for row in read_rows(tmp_path / table)] == expected
+
+
 def test_a_folder_whose_name_is_not_unicode(small_cohort, tmp_path):
     (folder := tmp_path / "scans" / os.fsdecode(b"\xc8\xf9")).mkdir(parents=True)
     for name in "P1.png", "P2.png":

@@ -28,7 +28,7 @@ TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where"})
 
 IMPLIED_SETTINGS: dict[str, dict[str, Any]] = {
     "train": {"distributed": False, "only": None, "images": None, "sheet": None},
-    "inference": {"images": None, "sheet": None, "dicom": False},
+    "inference": {"images": None, "sheet": None, "label": None, "merge": {}, "drop": [], "where": {}, "dicom": False},
     "evaluate": {"images": None, "sheet": None},
 }
 """What each workflow takes whether or not its file lists it, so that a stored run gains a later version's options."""

@@ -15,7 +15,7 @@ from sonocad.cli.options import (
 from sonocad.cli.table import Table, table_options
 
 
-@table_options(labelled=True)
+@table_options
 def check(
     data: Data,
     json_file: Annotated[
@@ -40,7 +40,7 @@ def check(
     run(job)
 
 
-@table_options(labelled=False)
+@table_options
 def features(
     data: Data,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE.csv", help="The table to write.")],

@@ -17,7 +17,7 @@ from sonocad.cli.options import (
 from sonocad.cli.table import Table, table_options
 
 
-@table_options(labelled=False)
+@table_options
 def predict(
     model: Model,
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Images, folders or tables.")],

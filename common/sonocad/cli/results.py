@@ -18,7 +18,7 @@ from sonocad.cli.options import (
 from sonocad.cli.table import Table, table_options
 
 
-@table_options(labelled=True)
+@table_options
 def evaluate(
     model: Model,
     data: Data,

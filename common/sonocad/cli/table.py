@@ -14,14 +14,12 @@ Table = Callable[[], dict[str, Any]]
 """Gives the options as settings. A command calls it inside its job, where a refusal is caught."""
 
 _Several = list[str] | None
-_OF_ANY_TABLE = {
+_OPTIONS = {
     "columns": Annotated[
         _Several, typer.Option("--column", metavar="OURS=YOURS", help="Your name for a column: patient=MRN.")
     ],
     "images": Annotated[Path | None, typer.Option(metavar="DIR", help="Find each row's scans in this folder tree.")],
     "sheet": Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")],
-}
-_OF_LABELS = {
     "label": Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds the classes.")],
     "merge": Annotated[_Several, typer.Option(metavar="OLD=NEW", help="Count one class as another.")],
     "drop": Annotated[_Several, typer.Option(metavar="CLASS", help="Leave out the rows of a class.")],
@@ -32,23 +30,19 @@ _OF_LABELS = {
 _PAIRS = {"columns": "--column", "merge": "--merge", "where": "--where"}
 
 
-def table_options(*, labelled: bool) -> Callable[[Callable[..., None]], Callable[..., None]]:
+def table_options(command: Callable[..., None]) -> Callable[..., None]:
     """Put these options in the place of a command's parameter `table`. Typer has no groups of options."""
-    options = (_OF_LABELS if labelled else {}) | _OF_ANY_TABLE
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def with_options(**arguments: Any) -> None:
-            given = {name: value for name in options if (value := arguments.pop(name))}
-            command(**arguments, table=lambda: {name: _setting(name, value) for name, value in given.items()})
+    @wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {name: value for name in _OPTIONS if (value := arguments.pop(name))}
+        command(**arguments, table=lambda: {name: _setting(name, value) for name, value in given.items()})
 
-        own = [one for one in inspect.signature(command).parameters.values() if one.name != "table"]
-        kind = inspect.Parameter.KEYWORD_ONLY
-        added = [inspect.Parameter(name, kind, default=None, annotation=hint) for name, hint in options.items()]
-        with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
-        return with_options
-
-    return decorate
+    own = [one for one in inspect.signature(command).parameters.values() if one.name != "table"]
+    kind = inspect.Parameter.KEYWORD_ONLY
+    added = [inspect.Parameter(name, kind, default=None, annotation=hint) for name, hint in _OPTIONS.items()]
+    with_options.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    return with_options
 
 
 def _setting(name: str, value: Any) -> Any:

@@ -43,7 +43,7 @@ def demo(
     run(job)
 
 
-@table_options(labelled=True)
+@table_options
 def train(
     bundle: Annotated[
         str, typer.Argument(metavar="BUNDLE", help="A bundle's name, such as generalist, or its folder.")

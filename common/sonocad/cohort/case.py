@@ -45,8 +45,8 @@ class DataOptions:
     """The label to take from masks that hold several."""
     whole_volumes: bool = False
     """Whether a volume is one case to predict, not one for each slice."""
-    reads_folds: bool = True
-    """Only training needs the `fold` column, so elsewhere it may say anything."""
+    for_training: bool = True
+    """Elsewhere the `fold` column may say anything, and a broken file under `images` gets a row to report it in."""
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, Any]) -> Self:
@@ -181,4 +181,4 @@ class Cohort:
     @property
     def patient_level(self) -> bool:
         """Whether a split of these cases may be called patient-level."""
-        return all(case.patient for case in self.cases)
+        return any(case.patient for case in self.cases) and all(case.patient or case.fault for case in self.cases)

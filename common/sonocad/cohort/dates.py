@@ -11,6 +11,22 @@ from sonocad.errors import Refusal
 
 _YEAR_FIRST = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
 _ORDERS = {"day first": "%d %m %Y", "month first": "%m %d %Y"}
+_IN_NAMES = {
+    r"(?:19|20)\d\d([-_.]?)\d\d\1\d\d": ("%Y%m%d",),
+    r"\d\d([-_.])\d\d\1(?:19|20)\d\d": ("%d%m%Y", "%m%d%Y"),
+    r"(?<!\d\.)\d\d\.\d\d\.\d\d(?!\.\d)": ("%d%m%y", "%y%m%d"),
+}
+
+
+def days_in(name: str) -> list[date]:
+    """The one or two readings of a date in the name of a file or folder."""
+    days: list[date] = []
+    for pattern, layouts in _IN_NAMES.items():
+        if not days and (match := re.search(rf"(?<!\d)(?:{pattern})(?!\d)", name)):
+            for layout in layouts:
+                with suppress(ValueError):
+                    days.append(datetime.strptime(re.sub(r"\D", "", match[0]), layout).date())
+    return days
 
 
 @lru_cache(maxsize=4096)

@@ -8,7 +8,7 @@ from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sonocad.cohort.dates import read_day
+from sonocad.cohort.dates import days_in, read_day
 from sonocad.cohort.mask_names import pair_masks
 from sonocad.cohort.sides import Side, sides_in
 from sonocad.errors import ImageError
@@ -19,12 +19,14 @@ from sonocad.images.formats import format_of, visible_entries
 if TYPE_CHECKING:
     from pydicom import Dataset
 
+NO_SCAN = "taken for a screenshot, a document or another kind of image"
+STRAY = "named like a mask, with no scan beside it"
+
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _SCANNERS = ("US", "MR", "CT")
 _PAPERWORK = re.compile(r"(?i)screen ?(shot|save|capture)|\b(report|worksheet|request|consent)s?\b")
 _TAGGED_SIDES: dict[str, Side] = {"L": "left", "R": "right", "B": "both"}
 _OWN_OUTPUT = re.compile(r"(masks|overlays)/case-\d{4,}\.(png|nii\.gz)")
-_DAY = re.compile(r"(?<!\d)(?:19|20)\d\d([-_.]?)\d\d\1\d\d(?!\d)")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -39,6 +41,8 @@ class Exported:
     accession: str = ""
     study: str = ""
     day: date | None = None
+    other_day: date | None = None
+    """A second reading of a date such as 04-03-2021 in its path."""
     side: Side | None = None
     modality: str = ""
     """Empty for a file that is not DICOM."""
@@ -54,6 +58,15 @@ class Exported:
     @property
     def name(self) -> str:
         return "/".join(self.parts)
+
+    @property
+    def is_page(self) -> bool:
+        """Whether its header shows a screenshot or a document, as opposed to an image of another modality."""
+        return self.no_scan and (self.capture or self.modality in (*_SCANNERS, "OT"))
+
+
+def is_own_output(file: Path) -> bool:
+    return bool(_OWN_OUTPUT.fullmatch(f"{file.parent.name}/{file.name}"))
 
 
 def read_export(folder: Path) -> tuple[list[Exported], list[Path]]:
@@ -78,7 +91,7 @@ def _walk(folder: Path, parts: tuple[str, ...], *, seen: set[Path]) -> Iterator[
     with reading(folder):
         entries = visible_entries(folder)
     for entry in entries:
-        if _OWN_OUTPUT.fullmatch(f"{folder.name}/{entry.name}"):  # case-0007 is not patient 7
+        if is_own_output(entry):  # case-0007 is not patient 7
             continue
         image = Exported(path=entry, parts=(*parts, entry.name))
         try:
@@ -91,8 +104,8 @@ def _walk(folder: Path, parts: tuple[str, ...], *, seen: set[Path]) -> Iterator[
                 if kind is None or not (tags is None or dicom_tags.is_image(tags)):
                     continue
                 _describe(image, tags)
-        except ImageError:
-            image.unreadable = True
+        except ImageError as error:
+            image.unreadable, image.fault = True, str(error)
         yield image
 
 
@@ -104,8 +117,8 @@ def _describe(image: Exported, tags: "Dataset | None") -> None:
     mentions = [sides_in(part, of="folder") for part in image.parts[:-1]]
     mentions.append(sides_in(image.parts[-1], of="folder" if tags else "file"))
     if tags is None:
-        days = (read_day(match[0]) for part in reversed(image.parts) if (match := _DAY.search(part)))
-        image.day = next(filter(None, days), None)
+        if days := next(filter(None, map(days_in, reversed(image.parts))), None):
+            image.day, image.other_day = days[0], days[-1]
         image.no_scan = bool(re.search(r"(?i)screen ?shot", image.parts[-1]))
     else:
         image.patient, image.accession = text("PatientID"), text("AccessionNumber")

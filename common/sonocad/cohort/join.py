@@ -7,10 +7,10 @@ from pathlib import Path
 
 from sonocad.cohort.case import Case, Cohort, Unmatched
 from sonocad.cohort.dates import read_dates
-from sonocad.cohort.export import Exported, read_export
+from sonocad.cohort.export import NO_SCAN, STRAY, Exported, read_export
 from sonocad.cohort.identifiers import folded, without_zeros, words
 from sonocad.cohort.matching import Match, Matcher
-from sonocad.cohort.sides import Side, read_side, sides_in
+from sonocad.cohort.sides import bare_side, read_side, sides_in
 from sonocad.errors import Refusal
 
 _ROWS = "with no scan in the folder of --images"
@@ -18,18 +18,17 @@ _NO_ROW = "that no row names"
 _OTHER_DAY = "of a day that no row of the patient has (if the sheet's dates are not the scans', add --column date=)"
 _OTHER_SIDE = "of a side that no row of the patient has"
 _NO_SIDE = "with no side, or two, in the header and the path (if a row holds for all its scans, add --column side=)"
-_NO_SCAN = "taken for a screenshot, a document or another kind of image"
 _UNREADABLE = "that cannot be read"
-_STRAY = "named like a mask, with no scan beside it"
 _TELL_APART = "Tell them apart with a column `side`, `date`, `accession` or `image`, or name yours with --column."
 _MUST_AGREE = ("label", "patient", "fold", "date")
 
 
-def join(cohort: Cohort, folder: Path, *, waived: Collection[str] = ()) -> None:
+def join(cohort: Cohort, folder: Path, *, waived: Collection[str] = (), with_unreadable: bool = False) -> None:
     """Put a case for each of its scans in the place of each row, and note what is left over on either side.
 
     Args:
         waived: Of `side` and `date`, those in which the user has said that a row holds for all.
+        with_unreadable: Give a file that is too broken to say whose it is a faulty case, since it may be a row's.
     """
     if not folder.is_dir():
         raise Refusal(f"--images {folder} is not a folder. Give the folder that holds the scans.")
@@ -50,11 +49,14 @@ def join(cohort: Cohort, folder: Path, *, waived: Collection[str] = ()) -> None:
         elif not scans:
             left["row", _ROWS].append(row.where)
     used = {scan for scan, _ in cases if scan}
+    broken = []
     for image in images:
-        if image not in used:
-            reason = _UNREADABLE if image.unreadable else _NO_SCAN if image.no_scan else sheet.near.get(image, _NO_ROW)
+        if image not in used and image.unreadable and with_unreadable:
+            broken.append(Case(name=image.name, image=image.path, where=str(image.path), fault=image.fault))
+        elif image not in used:
+            reason = _UNREADABLE if image.unreadable else NO_SCAN if image.no_scan else sheet.near.get(image, _NO_ROW)
             left["file" if image.unreadable or image.no_scan else "scan", reason].append(str(image.path))
-    left["file", _STRAY] = [str(mask) for mask in strays if mask.resolve() not in named_masks]
+    left["file", STRAY] = [str(mask) for mask in strays if mask.resolve() not in named_masks]
     cohort.unmatched = [Unmatched(*key, places) for key, places in left.items() if places]
     if not cases:
         raise Refusal(
@@ -64,7 +66,7 @@ def join(cohort: Cohort, folder: Path, *, waived: Collection[str] = ()) -> None:
                 *(str(part) for part in cohort.unmatched),
             ]
         )
-    cohort.cases = _one_row_each(cases)
+    cohort.cases = _one_row_each(cases) + broken
 
 
 class _Sheet:
@@ -79,8 +81,8 @@ class _Sheet:
         sides = defaultdict(list)
         for row in rows:
             for column, text in row.extra.items():
-                sides[column].append(read_side(text))
-        self._like_sides = [column for column, own in sides.items() if _are_sides(own)]
+                sides[column].append(text)
+        self._like_sides = [column for column, own in sides.items() if _are_sides(own, rows=len(rows))]
         self.near: dict[Exported, str] = {}
         """Why a scan of a patient in the sheet was not given to a row."""
 
@@ -91,7 +93,7 @@ class _Sheet:
             return scans, match.fault
         if day and any(scan.day for scan in scans):
             self.near |= {scan: _OTHER_DAY for scan in scans if scan not in self.near}
-            scans = [scan for scan in scans if scan.day == day]
+            scans = [scan for scan in scans if day in (scan.day, scan.other_day)]
         if self._sided:
             if (side := read_side(cell := row.extra.get("side", ""))) is None and cell:
                 return scans, f"`side` is {cell!r}. Write left, right or both."
@@ -101,12 +103,13 @@ class _Sheet:
             return scans, f"Its mask, region or frame is of one scan, but it fits {len(scans)}. Name that in `image`."
         if not (row.label and scans):
             return scans, None
-        if self._like_sides and not self._sided and "side" not in self._waived:
+        if self._like_sides and not self._sided and "side" not in self._waived and (len(scans) > 1 or scans[0].side):
             return scans, (
                 f"The column {self._like_sides[0]!r} seems to say which side the row is about. Name it with --column "
                 f"side=NAME, or add --column side= if a row holds for both sides."
             )
-        settled = match.names == "visit" or "date" in self._waived or (day and scans[0].day)
+        one_day = day and scans[0].day and all(scan.day == scans[0].day for scan in scans)
+        settled = match.names == "visit" or "date" in self._waived or one_day
         if not settled and (visits := len(set(map(_visit, scans)))) > 1:
             return scans, (
                 f"The patient has scans of {visits} visits or folders, and the row does not tell them apart. Give it a "
@@ -135,8 +138,9 @@ class _Sheet:
         )
 
 
-def _are_sides(cells: Sequence[Side | None]) -> bool:
-    """A few cells such as "left (recurrence)" may be among them. Grades A to D are not sides."""
+def _are_sides(texts: Sequence[str], *, rows: int) -> bool:
+    """A few other cells may be among them. Grades A to D are not sides, nor is a note here and there that names one."""
+    cells = list(map(read_side if 2 * len(texts) > rows else bare_side, texts))
     named = {"left", "right"}.intersection(cells)
     return len(named) == 2 and 3 * cells.count(None) <= len(cells) if None in cells else bool(named)
 

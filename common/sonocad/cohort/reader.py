@@ -1,6 +1,7 @@
 """The three forms of DATA: a table, a folder with a cases.csv, and a folder with one subfolder per class."""
 
 import logging
+import os
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -8,11 +9,13 @@ from pathlib import Path
 
 from sonocad.cohort.case import COLUMNS, JOIN_COLUMNS, Case, Cohort, DataOptions
 from sonocad.cohort.cells import parse_row, plain
+from sonocad.cohort.export import STRAY
+from sonocad.cohort.folder import scans_in
 from sonocad.cohort.join import join
-from sonocad.cohort.mask_names import pair_masks
+from sonocad.cohort.sides import only_side
 from sonocad.cohort.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
 from sonocad.errors import ImageError, Refusal
-from sonocad.images import find_images, read_header
+from sonocad.images import read_header
 
 logger = logging.getLogger(__name__)
 
@@ -61,15 +64,20 @@ def read_inputs(
     problems: list[str] = []
     for path in inputs:
         if (path / TABLE_NAME).is_file() or (path.is_file() and path.suffix.lower() in TABLE_SUFFIXES):
-            cohort = read_cohort(path, replace(options, reads_folds=False), usual=usual)
+            cohort = read_cohort(path, replace(options, for_training=False), usual=usual)
             cases += cohort.cases
             problems += cohort.problems
+            if path.is_dir() and not options.images and (count := len(unlisted_scans(path, cohort.cases))):
+                logger.warning("Left out: %d of the folder's scans, which its %s does not list.", count, TABLE_NAME)
         elif options.images:
             problems.append(f"--images finds the scans of a table's rows, and {path} is no table. Leave out either.")
         elif path.is_dir():
+            scans, others = scans_in(path)
+            for part in others:
+                logger.warning("%s", part)
             images = [
                 Case(name=str(image), image=image, where=str(image), masks=tuple(masks))
-                for image, masks in pair_masks(find_images(path))[0].items()
+                for image, masks in scans.items()
                 if not any(image.resolve().is_relative_to(folder.resolve()) for folder in ignore)
             ]
             cases += images
@@ -81,6 +89,12 @@ def read_inputs(
     if problems:
         raise Refusal(problems)
     return [frame for case in cases for frame in _frames(case, options.whole_volumes)]
+
+
+def unlisted_scans(folder: Path, cases: Sequence[Case]) -> dict[Path, list[Path]]:
+    """The folder's scans, with their masks, that are neither the image nor a mask of any case."""
+    named = {os.path.normpath(path) for case in cases for path in (case.image, *case.masks)}
+    return {image: masks for image, masks in scans_in(folder)[0].items() if os.path.normpath(image) not in named}
 
 
 def _frames(case: Case, whole_volumes: bool) -> list[Case]:
@@ -124,10 +138,13 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         for ours, theirs in named.items()
         if theirs and column_key(theirs) not in present
     ]
-    unused = {} if options.reads_folds else {"fold": ""}
+    implied = {} if options.for_training else {"fold": ""}
+    # A sheet with `Grade left` and `Grade right` has no column of sides.
+    if options.images and "side" not in {*present, *named} and (side := only_side(named.get("label", ""), of="file")):
+        implied["side"] = side
     cases = [
         parse_row(
-            cells | {ours: cells.get(column_key(theirs), "") for ours, theirs in named.items()} | unused,
+            cells | {ours: cells.get(column_key(theirs), "") for ours, theirs in named.items()} | implied,
             folder=path.parent,
             where=f"{path}, row {number}",
             keys=[key for key in keys if named.get(key, key in present)] or keys,
@@ -138,12 +155,14 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
     if options.images and problems:  # without those columns, the join would only add to them
         raise Refusal(problems)
     if options.images and cases:
-        join(cohort, Path(options.images), waived=[ours for ours, theirs in named.items() if not theirs])
+        waived = [ours for ours, theirs in named.items() if not theirs]
+        join(cohort, Path(options.images), waived=waived, with_unreadable=not options.for_training)
     return cohort
 
 
 def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
-    images, strays = pair_masks(find_images(folder))
+    images, others = scans_in(folder)
+    strays = [mask for part in others if part.reason == STRAY for mask in part.places]
     problems = [f"{mask} is named like a mask, but its image is missing. Add it, or move the mask." for mask in strays]
     if options.images or options.sheet:
         raise Refusal(f"{folder} has no {TABLE_NAME}, and --images and --sheet are for a table. Give the table itself.")
@@ -159,7 +178,8 @@ def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
     if any(case.label for case in cases):
         for case in cases:
             case.fault = None if case.label else "lies in no class's subfolder. Move it into one."
-    return Cohort(source=folder, cases=cases, problems=problems)
+    unmatched = [part for part in others if part.reason != STRAY]
+    return Cohort(source=folder, cases=cases, problems=problems, unmatched=unmatched)
 
 
 def _filter(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:

@@ -24,6 +24,16 @@ _SHORT: dict[Side, str] = {
 
 @lru_cache(maxsize=4096)
 def read_side(cell: str) -> Side | None:
+    """The side that a cell is, or the only one that it mentions, as in "left parotid"."""
+    return bare_side(cell) or only_side(cell, of="description")
+
+
+def only_side(text: str, *, of: Literal["description", "file"]) -> Side | None:
+    return next(iter(sides)) if len(sides := sides_in(text, of=of)) == 1 else None
+
+
+@lru_cache(maxsize=4096)
+def bare_side(cell: str) -> Side | None:
     text = folded(cell).rstrip(".侧")
     return next(
         (side for side in _WORDS if re.fullmatch(f"{_WORDS[side]}|{_LETTERS[side]}|{_SHORT[side]}", text)), None

@@ -29,7 +29,7 @@ def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str
     if "age" in cells:
         cells["age"] = list(map(_age_band, cells["age"]))
     cells[MARKS] = ["" if case.marks is None else "with" if case.marks else "without" for case in cases]
-    patient_level = all(case.patient for case in cases)
+    patient_level = all(case.patient for case in cases if not case.fault)
     by_label = sorted(_rows_by_value([case.label or "" for case in cases]).values())
     found: dict[str, dict[str, list[int]]] = {}
     for column, values in cells.items():

@@ -50,7 +50,7 @@ def write_features(
         keep: Further inputs that must not be replaced.
     """
     mask_value = settings.mask_value if options.mask_value is None else options.mask_value
-    cohort = read_cohort(data, replace(options, reads_folds=False, mask_value=mask_value))
+    cohort = read_cohort(data, replace(options, for_training=False, mask_value=mask_value))
     cases, record = cohort.cases, output.with_suffix(".settings.json")
     problems = cohort.problems + _output_problems(output, record, [cohort.source, *keep], cases, overwrite=overwrite)
     if cohort.source.is_dir() and output.resolve() == (data / TABLE_NAME).resolve():

@@ -31,7 +31,7 @@ def evaluate(config: Config) -> int:
     model = config.build()["network"]
     if not config["dataset_dir"]:
         raise Refusal([*problems, "No cases were named. Give a table or a folder with --dataset_dir."])
-    options = replace(config.data_options(), reads_folds=False)
+    options = replace(config.data_options(), for_training=False)
     cohort = read_cohort(Path(config["dataset_dir"]), options, usual=recorded_options(config.root))
     audit = examine(cohort, config.region, training=False)
     cases = cohort.cases

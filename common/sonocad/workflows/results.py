@@ -70,8 +70,8 @@ def write_results(
 def describe_cases(cases: Sequence[Case]) -> str:
     """Such as "120 images of 40 patients (benign: 80, malignant: 40; 60 with a mask)"."""
     text = f"{len(cases)} {'simulated ' if all(case.simulated for case in cases) else ''}images"
-    if all(case.patient for case in cases):
-        text += f" of {len({(case.patient or '').casefold() for case in cases})} patients"
+    if (patients := {case.patient and case.patient.casefold() for case in cases if not case.fault}) and all(patients):
+        text += f" of {len(patients)} patients"
     labels = ", ".join(f"{label}: {n}" for label, n in sorted(Counter(c.label for c in cases if c.label).items()))
     return f"{text} ({labels or 'no labels'}; {sum(case.has_mask for case in cases) or 'none'} with a mask)"
 
