@@ -1,5 +1,6 @@
 """What needs no server."""
 
+import os
 import shutil
 from copy import copy
 from dataclasses import replace
@@ -106,6 +107,35 @@ def test_the_table_keeps_earlier_annotations_under_the_corrections_and_survives_
     assert np.array_equal(read_mask(first.masks[0]), levels == 2)
     assert np.array_equal(read_mask(second.masks[0]), levels == 1)
     assert read_rows(folder.table)[0]["patient"] == "'=1+1"
+
+
+def test_labels_never_pass_to_another_scan_of_the_same_name(case, served, tmp_path):
+    folder = set_up(str(served.folder), case.image.parent, None, overlays=(), settings={})
+    Corrections(folder, {case.name: case}, served).save(case, None, {"diagnosis": "benign"})
+    table, picture = folder.table.read_bytes(), Image.open(case.image).copy()
+    picture.save(case.image, compress_level=0)
+    assert Corrections(folder, {case.name: case}, served).corrected(case.name).label == "benign"
+    picture.rotate(180).save(case.image)
+    with pytest.raises(Refusal, match=r"other scans of the same names: 1, such as a\.png"):
+        set_up(str(served.folder), case.image.parent, None, overlays=(), settings={})
+    with pytest.raises(Refusal, match="other scans of the same names"):
+        Corrections(folder, {case.name: case}, served)
+    assert folder.table.read_bytes() == table
+
+
+def test_a_mask_is_kept_for_a_row_whose_class_the_model_lacks(case, served, tmp_path):
+    Image.fromarray(np.eye(60, 90, dtype=bool)).save(drawn := tmp_path / "drawn.png")
+    case, folder = replace(case, label="suspicious"), LabelFolder(tmp_path / "out")
+    Corrections(folder, {case.name: case}, served).save(case, drawn, {})
+    (saved,) = read_cohort(folder.table).cases
+    assert saved.label is None and np.array_equal(read_mask(saved.masks[0]), np.eye(60, 90))
+
+
+def test_a_name_that_is_not_unicode_costs_only_its_study(case, served):
+    shutil.copy(case.image, case.image.with_name(os.fsdecode(b"M\xfcller.png")))
+    faults = {key: study.fault for key, study in list_studies(case.image.parent, served.config).items()}
+    assert faults.pop("a.png") is None
+    assert "Rename it" in faults[r"M\udcfcller.png"]
 
 
 def test_a_detectors_box_is_corrected_by_a_box_or_by_a_mask(case, served, tmp_path):

@@ -17,10 +17,10 @@ from sonocad.cohort.inspection import bounding_box
 from sonocad.cohort.table import column_key
 from sonocad.csv_file import write_csv
 from sonocad.errors import ImageError, Refusal
-from sonocad.files import atomic, read_json, write_json
+from sonocad.files import atomic, write_json
 from sonocad.images import read_header, write_mask, write_volume_mask
 from sonocad.label.exchange import check_upload, read_annotation
-from sonocad.label.folder import LabelFolder
+from sonocad.label.folder import LabelFolder, scan_digest
 from sonocad.label.regions import loosely, with_region
 from sonocad.label.served import ServedModel
 from sonocad.workflows.record import recorded_options
@@ -35,8 +35,9 @@ class Corrections:
         self.folder = folder
         self.studies = studies
         self.model = model
-        self._file = folder.path / "corrections.json"
-        self.saved: dict[str, dict[str, Any]] = read_json(self._file) if self._file.is_file() else {}
+        self.saved = folder.read_corrections()
+        if problems := folder.misfits(studies, volumes=model.takes_volumes):
+            raise Refusal(problems)
         # Columns that the model reads under one of our names. They would hold what has since been corrected.
         self._renamed = set(map(column_key, recorded_options(model.folder).named.values()))
         self._earlier = {key: self._with_one_label(case) for key, case in studies.items()}
@@ -62,6 +63,7 @@ class Corrections:
         # An earlier mask keeps the region and the slice that it was drawn in.
         if self.model.takes_region and ("mask" in entry or not self.corrected(case.name).has_mask):
             entry |= {name: value for name in ("roi", "frame") if (value := getattr(case, name)) is not None}
+        entry["scan"] = scan_digest(self.studies[case.name], volumes=self.model.takes_volumes)
         self.saved[case.name] = self.saved.get(case.name, {}) | entry
         self._write()
 
@@ -71,6 +73,7 @@ class Corrections:
 
     def corrected(self, key: str) -> Case:
         case, entry = self._earlier[key], dict(self.saved.get(key, {}))
+        entry.pop("scan", None)
         if mask := entry.pop("mask", None):
             entry |= {"masks": (self.folder.path / mask,), "dotted": False}
         return replace(case, **entry)
@@ -129,15 +132,13 @@ class Corrections:
         return replace(case, masks=(self.folder.path / name,), mask_value=None)
 
     def _write(self) -> None:
-        write_json(self._file, self.saved)
-        # A class that the model does not know was dropped when it was trained.
-        task = self.model.task
-        cases = [
-            case
-            for case in map(self.corrected, self.studies)
-            if (case.label or case.has_mask or case.box) and (case.name in self.saved or not case.fault)
-            if not (case.label and task.classes and not task.find(case.label))
-        ]
+        write_json(self.folder.corrections, self.saved)
+        cases, task = [], self.model.task
+        for case in map(self.corrected, self.studies):
+            # A class that the model does not know was dropped when it was trained. A mask drawn here is still wanted.
+            known = not (case.label and task.classes) or task.find(case.label or "")
+            if case.name in self.saved or (known and not case.fault and (case.label or case.has_mask or case.box)):
+                cases.append(case if known else replace(case, label=None))
         by_patient = any(case.patient for case in cases)
         rows = [self._row(case, by_patient=by_patient) for case in cases]
         columns = dict.fromkeys(["image", "mask", "label", *(name for row in rows for name in row)])

@@ -8,10 +8,22 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from sonocad.bundle.run_format import RECORD
-from sonocad.errors import Refusal
+from sonocad.cohort import Case
+from sonocad.cohort.inspection import array_digest
+from sonocad.errors import ImageError, Refusal
 from sonocad.files import read_json, write_json
+from sonocad.images import load_image
+from sonocad.label.exchange import is_whole
 
 _MAIN = '"""For `monailabel start_server --app` with this folder."""\n\nfrom sonocad.label.app import SonocadApp\n'
+
+
+def scan_digest(case: Case, *, volumes: bool) -> str | None:
+    """Of the pixels, so that anonymising a file again changes nothing. None if it cannot be read."""
+    try:
+        return array_digest(load_image(case.image, None if is_whole(case, volumes=volumes) else case.frame).display())
+    except ImageError:
+        return None
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,10 @@ class LabelFolder:
     @property
     def table(self) -> Path:
         return self.path / "labels.csv"
+
+    @property
+    def corrections(self) -> Path:
+        return self.path / "corrections.json"
 
     @property
     def scratch(self) -> Path:
@@ -37,13 +53,29 @@ class LabelFolder:
             raise Refusal(f"{self.path} is not set up. Make it with `sonocad label MODEL --studies DIR --set-up-only`.")
         return read_json(self._app_file)
 
+    def read_corrections(self) -> dict[str, dict[str, Any]]:
+        return read_json(self.corrections) if self.corrections.is_file() else {}
+
+    def misfits(self, studies: Mapping[str, Case], *, volumes: bool) -> list[str]:
+        """A problem if other scans have taken the names of corrected ones, as each day's `1.png` does."""
+        changed = [
+            key
+            for key, entry in self.read_corrections().items()
+            if key in studies and scan_digest(studies[key], volumes=volumes) not in (entry["scan"], None)
+        ]
+        return [
+            f"{self.path} holds labels for other scans of the same names: {len(changed)}, such as {key}. Name another "
+            "folder with -o, or put the labelled scans back and give the new ones a subfolder."
+            for key in changed[:1]
+        ]
+
     def problems(self, *, model: Path, studies: Path) -> list[str]:
         if inside := [other for other in (studies, model) if self.path.is_relative_to(other.resolve())]:
             return [f"The labels would go inside {inside[0]}, which is left as it is. Name another folder with -o."]
         if not self._app_file.is_file():
             taken = self.path.exists() and (self.path.is_file() or any(self.path.glob("[!.]*")))
             return [f"{self.path} holds other files. Name a new folder for the labels with -o."] * taken
-        # Corrections go by relative name, so they would attach to another folder's `1.png`. A moved folder is fine.
+        # Its table would lose the other folder's rows. A moved folder is fine.
         if (earlier := Path(self.app["studies"])).is_dir() and not earlier.samefile(studies):
             return [f"{self.path} holds the labels of {earlier}. Name another folder with -o."]
         return []

@@ -40,10 +40,12 @@ def set_up(
             raise
         logger.info("Downloading the model's pretrained backbone, once.")
         served = ServedModel(model, download=True)
-    faults = [f"{case.where}: {case.fault}" for case in list_studies(studies, served.config).values() if case.fault]
+    listed = list_studies(studies, served.config)
+    faults = [f"{case.where}: {case.fault}" for case in listed.values() if case.fault]
     if problems := [
         *training_config(model, overlays, settings).problems,
         *folder.problems(model=model, studies=studies),
+        *folder.misfits(listed, volumes=served.takes_volumes),
     ]:
         raise Refusal(problems)
     if faults:

@@ -1,15 +1,12 @@
 """The studies on offer. Their folder is only ever read."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 
 from sonocad.bundle import Config
 from sonocad.cohort import Case, read_inputs
-from sonocad.cohort.mask_names import pair_masks
-from sonocad.cohort.reader import TABLE_NAME
+from sonocad.cohort.reader import TABLE_NAME, unlisted_scans
 from sonocad.errors import Refusal
-from sonocad.images import find_images
 from sonocad.workflows.record import recorded_options
 
 
@@ -22,15 +19,15 @@ def list_studies(folder: Path, config: Config) -> dict[str, Case]:
         raise Refusal(f"--studies {folder} is not a folder. Give the folder that holds the scans.")
     options, usual = config.data_options(), replace(recorded_options(config.root), drop=(), where={})
     cases = read_inputs([folder / TABLE_NAME], options, usual=usual) if (folder / TABLE_NAME).is_file() else []
-    named = {os.path.normpath(path) for case in cases for path in (case.image, *case.masks)}
-    others = {image: masks for image, masks in pair_masks(find_images(folder))[0].items() if str(image) not in named}
-    if others:
+    if others := unlisted_scans(folder, cases):
         cases += [replace(case, masks=tuple(others[case.image])) for case in read_inputs(list(others), options)]
     if not cases:
         raise Refusal(f"{folder} holds no scans. Give a folder with PNG, JPEG, DICOM, NIfTI or NRRD files.")
     studies: dict[str, Case] = {}
     for case in cases:
         name = (case.image.relative_to(folder) if case.image.is_relative_to(folder) else case.image).as_posix()
+        if name != (name := name.encode(errors="backslashreplace").decode()):
+            case = replace(case, fault="Its name is not Unicode, so no table can hold it. Rename it.")
         name += f", frame {case.frame}" * (case.frame is not None and not options.whole_volumes)
         key, copies = name, 1
         while key in studies:  # such as two lesions, each with its region
