@@ -119,9 +119,13 @@ def test_a_binary_mask_keeps_its_label_under_a_value_meant_for_other_masks(tmp_p
     np.testing.assert_array_equal(load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=value), LESION)
 
 
-@pytest.mark.parametrize(("kind", "value"), [("0/1", 2), ("palette", 2), ("0/255", 128)])
+@pytest.mark.parametrize(("kind", "value"), [("0/1", 2), ("palette", 2), ("0/255", 128), ("0/1", 40)])
 def test_a_mask_may_lack_the_label_of_others_of_its_kind(tmp_path, kind, value):
     assert not load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=value).any()
+
+
+def test_another_structure_of_an_atlas_is_not_the_wanted_one(tmp_path):
+    assert not load_mask(saved(paint(41), tmp_path / "m.png"), SHAPE, value=17).any()
 
 
 @pytest.mark.parametrize("slices", [1, 3])

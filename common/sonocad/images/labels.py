@@ -45,11 +45,12 @@ def foreground(mask: Decoded, value: int | None) -> np.ndarray:
 
 def _is_binary_beside(value: int, labels: np.ndarray, *, indexed: bool) -> bool:
     """Whether a mask has one label, of another kind than `value`. One of the same kind merely lacks that label."""
-    if len(labels) > 1:
+    (code, *others), coloured = _codes(labels), labels.shape[-1] == 3
+    if others or (indexed and value != 1):
         return False
     if value >= _LABEL_MAP_PEAK:
-        return _codes(labels)[0] == 1
-    return (value == 1 and _codes(labels)[0] == 255) if indexed else labels.max() >= _LABEL_MAP_PEAK
+        return code == 1 and value >= 255
+    return code == 255 or (coloured and not indexed)
 
 
 def _codes(colours: np.ndarray) -> np.ndarray:

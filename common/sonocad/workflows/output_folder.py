@@ -89,11 +89,11 @@ class OutputFolder:
         """Where this job's own pictures lie, which are no scans to predict."""
         return [self.work, *(self.path / name for name in _FOLDERS)]
 
-    def threats_to(self, cases: Sequence[Case]) -> list[str]:
+    def threats_to(self, cases: Sequence[Case], tables: Sequence[Path]) -> list[str]:
         """Problems if the job would replace its own input, such as earlier masks that the user has corrected."""
-        replaced = {file.resolve() for file in self._own_files()}
-        inputs = (file for case in cases for file in (case.image, *case.masks) if replaced)
-        lost = next((file for file in inputs if file.resolve() in replaced), None)
+        replaced = {file.resolve() for file in (*self._own_files(), *(self.path / name for name in _RESULTS))}
+        inputs = (*tables, *(file for case in cases for file in (case.image, *case.masks)))
+        lost = next((file for file in filter(os.path.exists, inputs) if file.resolve() in replaced), None)
         return (
             [f"{lost} is an input, and writing to {self.path} would replace it. Give another folder."] if lost else []
         )

@@ -45,7 +45,7 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=output.own_folders)
     number_cases(cases)
     find_regions(cases, config.region)
-    if problems := output.threats_to(cases) + unsuitable_inputs(config, model, cases):
+    if problems := output.threats_to(cases, inputs) + unsuitable_inputs(config, model, cases):
         raise Refusal(problems)
     with output.claim(), progress() as report:
         output.clear_work()

@@ -47,7 +47,7 @@ def _train(config: Config, examined: Examined | None) -> int:
     if only and data is None:
         problems.append("--only needs a cohort that all jobs share. Name one with --dataset_dir.")
     plan = make_plan(config, Path(data), problems, examined) if data is not None else None
-    if problems := problems + (output.threats_to(plan.cohort.cases) if plan else []):
+    if problems := problems + (output.threats_to(plan.cohort.cases, [plan.cohort.source]) if plan else []):
         raise Refusal(problems)
     with ExitStack() as held:
         with output.gate():
