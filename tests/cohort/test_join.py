@@ -173,7 +173,8 @@ def test_a_side_is_read_among_other_words_and_from_the_name_of_the_labels_column
     assert "'location' seems to say which side" in doubts(join(sheet))
     assert labels(join(sheet, columns={"side": "Location"})) == {"b": "x"}
     assert labels(join("patient,note,label / P1,,x / P2,pain on the left,y")) == {"a": "x", "b": "x"}
-    wide = "patient,Grade left,Grade_R / P1,1,3"
+    wide = "patient,Grade left,Grade_R,Response to RT,IgG g/L / P1,1,3,y,7"
+    assert labels(join(wide, label="Response to RT")) == {"a": "y", "b": "y"}
     assert (labels(join(wide, label="Grade left")), labels(join(wide, label="Grade_R"))) == ({"a": "1"}, {"b": "3"})
     dicom(tree / "c", "P3")
     assert labels(join("patient,Location,label / P3,left breast,x")) == {"c": "x"}
@@ -221,6 +222,14 @@ def test_a_folder_without_a_sheet_counts_what_it_passes_over(tree, caplog):
     (tree / "cases.csv").write_text("image\na.jfif\n")
     assert len(read_inputs([tree])) == 1
     assert "Left out: 3 of the folder's scans" in caplog.messages[-1]
+
+
+@pytest.mark.parametrize(("patients", "modality"), [("ABC", "OT"), (["ANON"] * 3, "US")])
+def test_captures_of_other_visits_are_scans_in_a_plain_folder(tree, patients, modality):
+    for index, patient in enumerate(patients):
+        kind = SCREENSHOT | {"Modality": modality} if index else {}
+        dicom(tree / str(index), patient, StudyInstanceUID=f"1.{index}", **kind)
+    assert len(read_inputs([tree])) == 3
 
 
 def test_captures_are_scans_only_where_a_visit_has_no_others(join, tree):

@@ -46,6 +46,41 @@ def test_a_dash_is_a_class_only_beside_a_plus(tmp_path):
         assert [case.label for case in read_cohort(tmp_path).cases] == expected
 
 
+def labels_of(folder, cells, given=None, *, column="label", **usual):
+    write_rows(folder / "cases.csv", [{"image": "a.png", column: cell} for cell in cells])
+    cohort = read_cohort(folder, DataOptions(**given or {}), usual=DataOptions(**usual))
+    return cohort.problems or [case.label for case in cohort.cases]
+
+
+def test_what_looks_alike_is_one_class(tmp_path):
+    cells = "benign\u200b", "\u2013", "1,5", "1.5", "1,0", "0\u20131", "\u200b"
+    assert labels_of(tmp_path, cells) == ["benign", None, "1.5", "1.5", "1", "0-1", None]
+    assert labels_of(tmp_path, ["\u2212", "-", "+"]) == ["-", "-", "+"]
+
+
+def test_a_remembered_merge_is_never_applied_to_labels_that_may_have_had_it(tmp_path):
+    trained = {"label": "grade", "merge": {"1": "0", "2": "1", "3": "1"}}
+    assert labels_of(tmp_path, "01", column="grade", **trained) == ["0", "0"]
+    assert labels_of(tmp_path, "013", **trained) == ["0", "0", "1"]
+    assert "may be merged already. If so, add --merge 1=1" in labels_of(tmp_path, "01", **trained)[0]
+    assert labels_of(tmp_path, "01", {"merge": {"1": "1"}}, **trained) == ["0", "1"]
+
+
+def test_given_options_add_to_those_that_a_model_remembers(tmp_path):
+    assert labels_of(
+        tmp_path, "abcde", {"drop": ["b"], "merge": {"d": "x", "e": "x"}}, drop="ae", merge={"c": "y"}
+    ) == [*"yxx"]
+    rows = [{"image": f"{joint}{site}", "joint": joint, "site": site} for joint in "MP" for site in "ab"]
+    write_rows(tmp_path / "cases.csv", rows)
+    for where, names in (
+        ({"site": "a"}, ["Ma"]),
+        ({"Joint": "P"}, ["Pa", "Pb"]),
+        ({"joint": "", "site": "b"}, ["Mb", "Pb"]),
+    ):
+        cohort = read_cohort(tmp_path, DataOptions(where=where), usual=DataOptions(where={"joint": "M"}))
+        assert [case.name for case in cohort.cases] == names
+
+
 def test_class_folders_pair_masks_by_name_not_by_order(tmp_path):
     touch(tmp_path, "a/x (1).png", "a/x (10).PNG", "a/x (10)_mask.png", "a/x (10)_mask_1.png", "b/x (1).jpg")
     touch(tmp_path, "b/x (1)_mask.png", "b/lost_mask.png")

@@ -11,7 +11,7 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image, ImageOps
 
-from sonocad.cohort import Case, read_cohort
+from sonocad.cohort import Case, read_cohort, simulate_cohort
 from sonocad.errors import Refusal
 from sonocad.inference import Prediction
 from sonocad.label.corrections import Corrections
@@ -23,7 +23,7 @@ from sonocad.label.retrain import retrain
 from sonocad.label.served import ServedModel
 from sonocad.label.studies import list_studies
 from sonocad.label.uncertainty import uncertainty
-from tests.support import read_mask, read_rows, sonocad, write_rows
+from tests.support import TINY, movable_rows, read_mask, read_rows, sonocad, write_rows
 
 pytestmark = pytest.mark.xdist_group("label stills")
 
@@ -177,6 +177,23 @@ def test_the_command_refuses_before_it_installs_or_writes_anything(case, still_r
     folder = set_up(str(still_run), studies, None, overlays=(), settings={})
     other = shutil.copytree(studies, tmp_path / "other")
     assert "holds the labels of" in refused(still_run, "--studies", other, "-o", folder.path)
+
+
+def test_the_starting_model_is_scored_on_labels_that_are_merged_only_once(small_cohort, tmp_path):
+    def graded(table, folder):
+        folder.mkdir()
+        rows = [row | {"label": 1 + (row["label"] == "malignant")} for row in movable_rows(table)]
+        return write_rows(folder / "cases.csv", rows)
+
+    run, merges = tmp_path / "run", ("--merge=1=0", "--merge=2=1")
+    sonocad("train", "gss", graded(small_cohort, tmp_path / "old"), "-o", run, *TINY, "--folds=0", *merges)
+    new = graded(simulate_cohort(tmp_path / "scans", patients=8, shape=(48, 64), seed=5), tmp_path / "new").parent
+    folder, served = set_up(str(run), new, None, overlays=(), settings={}), ServedModel(run)
+    Corrections(folder, list_studies(new, served.config), served)
+    retrain(folder)
+    ours, theirs = (read_rows(folder.path / "round-1" / name / "predictions.csv") for name in (".", "start"))
+    assert [row["label"] for row in ours] == [row["label"] for row in theirs]
+    assert {row["label"] for row in ours} == {"0", "1"}
 
 
 def test_retraining_needs_labels_and_never_tests_on_the_starting_models_own_scans(small_cohort, served, tmp_path):

@@ -46,6 +46,27 @@ def test_a_folds_model_can_be_tested_on_its_own_fold_with_the_runs_options(evalu
     assert [(row["label"], row["p_no"]) for row in read_rows(tmp_path / "out" / "predictions.csv")] == expected
 
 
+def test_a_class_that_the_model_calls_cannot_be_merged_away(evaluate, rows):
+    rows[0]["label"] = "benign"
+    assert "calls of 'benign' would all count as errors" in evaluate(rows, "--merge=benign=malignant", status=2)
+
+
+def test_controls_alone_keep_the_dash_that_is_the_models_class(evaluate, small_cohort, rows, tmp_path):
+    signs = [row | {"label": "-+"[row["label"] == "malignant"]} for row in movable_rows(small_cohort)]
+    run = tmp_path / "run"
+    sonocad("train", "gss", write_rows(tmp_path / "train.csv", signs), "-o", run, *TINY, "--folds=0", "--positive=+")
+    evaluate([row | {"label": "-"} for row in rows], "--set=distinct_patients=true", run=run)
+    assert read_json(tmp_path / "out" / "metrics.json")["per_image"]["figures"]["accuracy"]["n"] == len(rows)
+
+
+def test_results_never_replace_the_table_that_they_are_made_from(evaluate, tiny_run, rows, tmp_path):
+    evaluate(rows)
+    table = write_rows(tmp_path / "out" / "predictions.csv", rows)
+    for command in "evaluate", "predict":
+        assert "is an input" in sonocad(command, tiny_run, table, "-o", table.parent, "--overwrite", status=2)
+    assert read_rows(table) == rows
+
+
 def test_unknown_classes_are_refused_and_broken_rows_are_counted(evaluate, rows, tmp_path):
     rows[0]["label"], rows[1]["label"], rows[2]["image"] = "cyst", "MALIGNANT", "gone.png"
     assert "row 2: the model has no class 'cyst'" in evaluate(rows, status=2)

@@ -43,6 +43,8 @@ class DataOptions:
     """Columns, mapped to the value that a row must have in them."""
     mask_value: int | None = None
     """The label to take from masks that hold several."""
+    dash_is_class: bool = False
+    """Whether `-` is known to be a label, so that it needs no `+` beside it."""
     whole_volumes: bool = False
     """Whether a volume is one case to predict, not one for each slice."""
     for_training: bool = True
@@ -158,6 +160,7 @@ class Unmatched:
 class Cohort:
     source: Path
     cases: list[Case]
+    label_column: str = "label"
     problems: list[str] = field(default_factory=list)
     """Faults of the table as a whole. Those of one row are on its case."""
     left_out: dict[str, int] = field(default_factory=dict)

@@ -13,12 +13,16 @@ from sonocad.cohort.workbook import UNCALCULATED
 
 NOT_FILLED_IN = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 _FAILED_FORMULAS = {UNCALCULATED, "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
+_DECIMAL = re.compile(r"-?\d+[.,]\d+")
+# What autocorrection makes of a hyphen, and the invisible characters that pasting brings along.
+_LOOKS = str.maketrans("\u2010\u2013\u2014\u2212", "----", "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
 _ROUNDED = re.compile(r"(?i)\d([.,]\d+)?e\+\d\d")
 
 
 def plain(text: str) -> str:
-    """A class or identifier without the `.0` that a spreadsheet adds to whole numbers."""
-    return re.sub(r"^(-?\d+)[.,]0+$", r"\1", " ".join(normalize("NFKC", text).split()))
+    """A class or identifier as it looks, without the `.0` that a spreadsheet adds to whole numbers."""
+    text = " ".join(normalize("NFKC", text).translate(_LOOKS).split())
+    return re.sub(r"\.0+$", "", text.replace(",", ".")) if _DECIMAL.fullmatch(text) else text
 
 
 def _number(text: str) -> float:
@@ -74,7 +78,7 @@ def parse_row(cells: Mapping[str, str], *, folder: Path, where: str, keys: Seque
     cells = {
         column: text
         for column, text in cells.items()
-        if text.casefold() not in NOT_FILLED_IN or (column, text) == ("label", "-")
+        if (seen := text.translate(_LOOKS).casefold()) not in NOT_FILLED_IN or (column, seen) == ("label", "-")
     }
     faults = [
         f"`{column}` is a formula without a result. Open the table in a spreadsheet, mend any error, and save it."

@@ -52,17 +52,14 @@ class Exported:
     capture: bool = False
     """Whether it is a secondary capture, as screenshots are, and all the scans of some archives."""
     no_scan: bool = False
+    page: bool = False
+    """Whether its header or the other files of its visit show it to be a screenshot or a document."""
     unreadable: bool = False
     fault: str | None = None
 
     @property
     def name(self) -> str:
         return "/".join(self.parts)
-
-    @property
-    def is_page(self) -> bool:
-        """Whether its header shows a screenshot or a document, as opposed to an image of another modality."""
-        return self.no_scan and (self.capture or self.modality in (*_SCANNERS, "OT"))
 
 
 def is_own_output(file: Path) -> bool:
@@ -74,16 +71,18 @@ def read_export(folder: Path) -> tuple[list[Exported], list[Path]]:
     images = _volumes(list(_walk(folder, (), seen=set())))
     masks, strays = pair_masks(list(dict.fromkeys(image.path for image in images)))
     images = [replace(image, masks=tuple(masks[image.path])) for image in images if image.path in masks]
-    scanned = {_visit(image) for image in images if image.modality and not (image.capture or image.no_scan)}
+    # An anonymiser may have given all files one patient and one day.
+    named = len({image.patient for image in images if image.modality}) > 1
+
+    def visit(image: Exported) -> tuple[str, date | str]:
+        return image.patient, (named and image.day) or image.study
+
+    scanned = {visit(image) for image in images if image.modality and not (image.capture or image.no_scan)}
     for image in images:
         # A capture is a scan only where the archive has nothing better of that visit.
-        if image.capture and (_visit(image) in scanned or (scanned and image.modality not in _SCANNERS)):
-            image.no_scan = True
+        image.page |= image.capture and visit(image) in scanned
+        image.no_scan |= image.page or bool(image.capture and scanned and image.modality not in _SCANNERS)
     return images, strays
-
-
-def _visit(image: Exported) -> tuple[str, date | str]:
-    return image.patient, image.day or image.study
 
 
 def _walk(folder: Path, parts: tuple[str, ...], *, seen: set[Path]) -> Iterator[Exported]:
@@ -127,11 +126,9 @@ def _describe(image: Exported, tags: "Dataset | None") -> None:
         image.description = text("SeriesDescription")
         image.series = text("SeriesInstanceUID") if dicom_tags.is_slice(tags) else ""
         image.capture = text("SOPClassUID").startswith(_SECONDARY_CAPTURE) and not image.series
-        image.no_scan = (
-            image.modality not in (*_SCANNERS, "OT")
-            or text("ConversionType") == "SD"  # a scanned document
-            or bool(_PAPERWORK.search(f"{text('ImageType')} {image.description}"))
-        )
+        scanned_paper = text("ConversionType") == "SD"
+        image.page = scanned_paper or bool(_PAPERWORK.search(f"{text('ImageType')} {image.description}"))
+        image.no_scan = image.page or image.modality not in (*_SCANNERS, "OT")
         mentions += [{side} for tag in ("ImageLaterality", "Laterality") if (side := _TAGGED_SIDES.get(text(tag)))]
         mentions += [sides_in(words, of="description") for words in (image.description, text("ImageComments"))]
         # The order may be for one side while both were scanned, so it counts last.

@@ -2,7 +2,6 @@
 
 import logging
 import os
-from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +11,8 @@ from sonocad.cohort.cells import parse_row, plain
 from sonocad.cohort.export import STRAY
 from sonocad.cohort.folder import scans_in
 from sonocad.cohort.join import join
-from sonocad.cohort.sides import only_side
+from sonocad.cohort.selection import filter_rows, relabel
+from sonocad.cohort.sides import side_of_column
 from sonocad.cohort.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
 from sonocad.errors import ImageError, Refusal
 from sonocad.images import read_header
@@ -43,8 +43,8 @@ def read_cohort(
         raise Refusal(f"{cohort.source} holds no scans. See the manual's page on data for the three layouts.")
     for case in cohort.cases:
         case.mask_value = usual.mask_value if options.mask_value is None else options.mask_value
-    _filter(cohort, options, usual)
-    _relabel(cohort, options, usual)
+    filter_rows(cohort, options, usual)
+    relabel(cohort, options, usual)
     if cohort.unmatched and not quiet:
         logger.warning("%s\n`sonocad check` lists them.", "\n".join(map(str, cohort.unmatched)))
     if options.images and len(kinds := {case.extra.get("modality") for case in cohort.cases} - {None, "OT"}) > 1:
@@ -72,12 +72,9 @@ def read_inputs(
         elif options.images:
             problems.append(f"--images finds the scans of a table's rows, and {path} is no table. Leave out either.")
         elif path.is_dir():
-            scans, others = scans_in(path)
-            for part in others:
-                logger.warning("%s", part)
             images = [
                 Case(name=str(image), image=image, where=str(image), masks=tuple(masks))
-                for image, masks in scans.items()
+                for image, masks in unlisted_scans(path, []).items()
                 if not any(image.resolve().is_relative_to(folder.resolve()) for folder in ignore)
             ]
             cases += images
@@ -92,9 +89,13 @@ def read_inputs(
 
 
 def unlisted_scans(folder: Path, cases: Sequence[Case]) -> dict[Path, list[Path]]:
-    """The folder's scans, with their masks, that are neither the image nor a mask of any case."""
+    """The folder's scans, with their masks, that are neither the image nor a mask of any case. The rest is counted."""
     named = {os.path.normpath(path) for case in cases for path in (case.image, *case.masks)}
-    return {image: masks for image, masks in scans_in(folder)[0].items() if os.path.normpath(image) not in named}
+    scans, others = scans_in(folder)
+    for part in others:
+        if places := [place for place in part.places if os.path.normpath(place) not in named]:
+            logger.warning("%s", replace(part, places=places))
+    return {image: masks for image, masks in scans.items() if os.path.normpath(image) not in named}
 
 
 def _frames(case: Case, whole_volumes: bool) -> list[Case]:
@@ -140,7 +141,12 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
     ]
     implied = {} if options.for_training else {"fold": ""}
     # A sheet with `Grade left` and `Grade right` has no column of sides.
-    if options.images and "side" not in {*present, *named} and (side := only_side(named.get("label", ""), of="file")):
+    if (
+        options.images
+        and "side" not in {*present, *named}
+        and (side := side_of_column(named.get("label", ""), present))
+    ):
+        logger.info("By the name of their column, the labels are of the %s side. If not, add --column side=.", side)
         implied["side"] = side
     cases = [
         parse_row(
@@ -151,7 +157,7 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         )
         for number, cells in table.rows.items()
     ]
-    cohort = Cohort(source=path, cases=cases, problems=problems)
+    cohort = Cohort(source=path, cases=cases, problems=problems, label_column=named.get("label", "label"))
     if options.images and problems:  # without those columns, the join would only add to them
         raise Refusal(problems)
     if options.images and cases:
@@ -180,48 +186,3 @@ def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
             case.fault = None if case.label else "lies in no class's subfolder. Move it into one."
     unmatched = [part for part in others if part.reason != STRAY]
     return Cohort(source=folder, cases=cases, problems=problems, unmatched=unmatched)
-
-
-def _filter(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
-    """Keep the rows that `where` asks for. A model's own filter applies only to a table with that column."""
-    for column, wanted in (given.where or usual.where).items():
-        values = {id(case): plain(case.cell(column_key(column)) or "") for case in cohort.cases}
-        kept = [case for case in cohort.cases if values[id(case)].casefold() == plain(wanted).casefold()]
-        # A scan that fits rows of several values has none, and stays to be reported.
-        chosen = set(map(id, kept))
-        kept = kept and [case for case in cohort.cases if id(case) in chosen or (case.fault and not values[id(case)])]
-        if kept and len(kept) < len(cohort.cases):
-            cohort.left_out[f"whose {column} is not {wanted}"] = len(cohort.cases) - len(kept)
-            cohort.cases = kept
-        elif not kept and (given.where or any(values.values())):
-            known = ", ".join(sorted(set(values.values()) - {""})[:20])
-            remedy = f"Its values are: {known}." if known else "Name `site`, or a column of your own that is filled in."
-            raise Refusal(f"No row of {cohort.source} has {wanted!r} in a column {column!r}. {remedy}")
-
-
-def _relabel(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
-    """Give each class one spelling, then drop and merge as asked."""
-    if not any("+" in (case.label or "") for case in cohort.cases):
-        for case in cohort.cases:
-            case.label = None if case.label == "-" else case.label
-    written = defaultdict(list)
-    for label, _ in Counter(case.label for case in cohort.cases if case.label).most_common():
-        written[label.casefold()].append(label)
-    spelling = {key: own[0] for key, own in written.items()}
-    cohort.spellings = {own[0]: sorted(own) for own in written.values() if len(own) > 1}
-    drop = {plain(label).casefold() for label in given.drop or usual.drop}
-    merge = {plain(old).casefold(): plain(new) for old, new in (given.merge or usual.merge).items()}
-    kept = [case for case in cohort.cases if (case.label or "").casefold() not in drop]
-    if len(kept) < len(cohort.cases):
-        cohort.left_out["in a dropped class"] = len(cohort.cases) - len(kept)
-    for case in kept:
-        if case.label:
-            label = merge.get(case.label.casefold(), case.label)
-            case.label = spelling.get(label.casefold(), label)
-    cohort.cases = kept
-    cohort.problems += [
-        f"--{option} {name!r} is not a class. The classes are: {', '.join(sorted(spelling.values())) or 'none'}."
-        for option, names in (("drop", given.drop), ("merge", given.merge))
-        for name in names
-        if plain(name).casefold() not in spelling
-    ]

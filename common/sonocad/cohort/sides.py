@@ -1,10 +1,11 @@
 """Left and right, as sheets, sonographers and folders spell them."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Literal
 
-from sonocad.cohort.identifiers import folded
+from sonocad.cohort.identifiers import folded, words
 
 Side = Literal["left", "right", "both"]
 
@@ -25,10 +26,23 @@ _SHORT: dict[Side, str] = {
 @lru_cache(maxsize=4096)
 def read_side(cell: str) -> Side | None:
     """The side that a cell is, or the only one that it mentions, as in "left parotid"."""
-    return bare_side(cell) or only_side(cell, of="description")
+    return bare_side(cell) or _only_side(cell, of="description")
 
 
-def only_side(text: str, *, of: Literal["description", "file"]) -> Side | None:
+def side_of_column(header: str, headers: Iterable[str]) -> Side | None:
+    """That of `Grade left`. A mere L or RT may be litres or radiotherapy, so it needs a twin for the other side."""
+    side, own = _only_side(header, of="file"), words(header)
+    twins = (
+        other
+        for other in headers
+        if _only_side(other, of="file") not in (None, side)
+        and len(words(other)) == len(own)
+        and sum(map(str.__ne__, words(other), own)) == 1
+    )
+    return side if sides_in(header, of="folder") or any(twins) else None
+
+
+def _only_side(text: str, *, of: Literal["description", "file"]) -> Side | None:
     return next(iter(sides)) if len(sides := sides_in(text, of=of)) == 1 else None
 
 
@@ -46,7 +60,7 @@ def sides_in(text: str, *, of: Literal["description", "file", "folder"]) -> set[
     A lone letter is not always one: after an organ L may be longitudinal, and folders are named with initials.
     """
     text = folded(text)
-    found = {side for side, words in _WORDS.items() if re.search(rf"(?<![^\W\d_])({words})(?![^\W\d_])", text)}
+    found = {side for side, names in _WORDS.items() if re.search(rf"(?<![^\W\d_])({names})(?![^\W\d_])", text)}
     for side in "left", "right":
         latin, chinese = _LETTERS[side].split("|")
         patterns = {

@@ -72,7 +72,7 @@ def read_rows(sheet: Any) -> dict[int, list[str]]:
 def _text(cell: Any) -> str:
     value = cell.value
     if value is None or isinstance(value, str):
-        return value or ""
+        return (value or "").replace("_x000D_", "\r")  # openpyxl leaves Excel's escape of a pasted line break
     if isinstance(value, datetime):
         return value.date().isoformat()
     if isinstance(value, int | float) and value % 1 == 0 and (padded := _PADDED.fullmatch(cell.number_format)):

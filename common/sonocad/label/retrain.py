@@ -70,7 +70,8 @@ def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, 
     """None unless the model can be tested on as many `images` as the new one was."""
     # The table's masks hold one label, whichever the model's own table had.
     mask_value = None if recorded_options(model).mask_value is None else 1
-    settings = {"dataset_dir": table, "output_dir": output, "mask_value": mask_value}
+    merged = {case.label: case.label for case in read_cohort(table).cases if case.label}  # already, so not again
+    settings = {"dataset_dir": table, "output_dir": output, "mask_value": mask_value, "merge": merged}
     try:
         workflows.evaluate(Config.load(model, "evaluate", overrides=settings))
     except Refusal as refusal:

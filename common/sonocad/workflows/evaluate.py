@@ -1,6 +1,7 @@
 """External validation: scoring a finished model on cases that it has never seen."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,8 @@ def evaluate(config: Config) -> int:
     cohort = read_cohort(Path(config["dataset_dir"]), options, usual=recorded_options(config.root))
     audit = examine(cohort, config.region, training=False)
     cases = cohort.cases
-    problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases)
+    problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases, [cohort.source])
+    problems += _merged_away(options.merge, model)
     problems += unsuitable_inputs(config, model, cases)
     if trained_on := TrainedOn.read(config.root):
         problems += trained_on.problems(
@@ -83,6 +85,16 @@ def _separation(trained_on: TrainedOn | None, cohort: Cohort, config: Config) ->
     by_patient = trained_on.patients and cohort.patient_level and not config["distinct_patients"]
     patients = "No patient identifier was shared." if by_patient else "Overlap of patients was not checked."
     return f"No {copies} of a training scan was found. {patients}"
+
+
+def _merged_away(merge: Mapping[str, str], model: Model) -> list[str]:
+    kept = set(map(model.task.find, merge.values()))
+    return [
+        f"--merge {old}={new} changes only the labels, so the model's own calls of {old!r} would all count as errors. "
+        "Train with this --merge instead."
+        for old, new in merge.items()
+        if "probabilities" in model.outputs and model.task.find(old) not in {None, *kept}
+    ]
 
 
 def _match_classes(cohort: Cohort, model: Model) -> list[str]:

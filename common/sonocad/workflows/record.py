@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,9 @@ def read_record(run: Path) -> dict[str, Any]:
 
 def recorded_options(run: Path) -> DataOptions:
     """How the run read its table, which is the default for the tables that it is evaluated on."""
-    return DataOptions.from_settings(read_record(run).get("settings", {}))
+    record = read_record(run)
+    options = DataOptions.from_settings(record.get("settings", {}))
+    return replace(options, dash_is_class="-" in (*record.get("task", {}).get("classes", ()), *options.merge))
 
 
 def bundle_name(config: Config) -> str:
