@@ -124,6 +124,17 @@ def test_a_mask_may_lack_the_label_of_others_of_its_kind(tmp_path, kind, value):
     assert not load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=value).any()
 
 
+@pytest.mark.parametrize(
+    ("colour", "value"),
+    [(65535, 1), (254, 2), (255, 0xFF0000), ((255, 255, 255, 128), 1), ((255, 0, 0, 128), 0xFF0000), ((255, 0, 0), 2)],
+)
+def test_other_binary_masks_keep_their_label_too(tmp_path, colour, value):
+    pixels = np.multiply.outer(LESION, colour).astype(np.uint16 if colour == 65535 else np.uint8)
+    np.testing.assert_array_equal(
+        load_mask(saved(Image.fromarray(pixels), tmp_path / "m.png"), SHAPE, value=value), LESION
+    )
+
+
 def test_another_structure_of_an_atlas_is_not_the_wanted_one(tmp_path):
     assert not load_mask(saved(paint(41), tmp_path / "m.png"), SHAPE, value=17).any()
 

@@ -126,3 +126,10 @@ def test_agrees_with_monais_itk_reader(shared_data, tmp_path, colour, voxels, wr
         np.testing.assert_allclose(ours.pixels.T.squeeze(), theirs.squeeze(), atol=1, err_msg=path.name)
         if path in volumes:
             np.testing.assert_allclose(ours.affine, meta["affine"], atol=1e-4)
+
+
+def test_the_slices_of_a_tilted_stack_are_as_far_apart_as_their_planes(tmp_path):
+    affine = np.diag([0.5, 0.5, 3, 1])
+    affine[1, 2] = 0.9
+    nibabel.save(nibabel.Nifti1Image(np.ones((20, 20, 4), np.uint8), affine), tmp_path / "tilted.nii")
+    assert load_volume(tmp_path / "tilted.nii").spacing == (3, 0.5, 0.5)

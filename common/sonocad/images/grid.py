@@ -21,6 +21,8 @@ def grid_header(size: tuple[int, ...], affine: np.ndarray, *, patient_id: str | 
     if np.prod(more) > 1:
         raise Unusable(f"has {len(size)} dimensions; save each time point or channel as a file of its own")
     steps = np.linalg.norm(affine[:3, : 3 if slices > 1 else 2], axis=0)
+    if slices > 1:  # along the normal, which is less than the step where the gantry was tilted
+        steps[2] = abs(np.linalg.det(affine[:3, :3])) / np.linalg.norm(np.cross(*affine[:3, :2].T))
     return Header(
         (rows, columns),
         slices,
@@ -48,5 +50,5 @@ def align(mask: np.ndarray, affine: np.ndarray, target: np.ndarray) -> np.ndarra
     corners = np.array(list(product(*((0, length - 1) for length in turned.shape), [1]))).T
     # A mask of one slice may lie at any depth.
     if np.abs(residual @ corners - corners)[: 2 if len(mask) == 1 else 3].max() > 0.5:
-        raise Unusable("lies elsewhere in the patient than its image; resample it to the image's grid")
+        raise Unusable("lies elsewhere in the patient than its image, or is cropped; export it on the image's grid")
     return turned.T

@@ -34,7 +34,9 @@ def foreground(mask: Decoded, value: int | None) -> np.ndarray:
         chosen = 0
     else:
         wanted = [value >> 16, value >> 8 & 255, value & 255] if pixels.shape[-1] == 3 else [value]
-        misses = np.abs(labels - wanted).max(axis=-1)
+        # Laid on black, a half-transparent colour has come out darker than it was drawn.
+        opacity = 1 if mask.alpha is None else mask.alpha.max() / 255
+        misses = np.minimum(*(np.abs(labels - np.rint(np.multiply(wanted, own))).max(axis=-1) for own in (1, opacity)))
         chosen = int(misses.argmin())
         if misses[chosen] > (_FLAT * labels.max() if mask.lossy else 0):
             return codes == value if len(labels) > 1 and not mask.lossy else np.zeros(codes.shape, bool)
@@ -49,8 +51,8 @@ def _is_binary_beside(value: int, labels: np.ndarray, *, indexed: bool) -> bool:
     if others or (indexed and value != 1):
         return False
     if value >= _LABEL_MAP_PEAK:
-        return code == 1 and value >= 255
-    return code == 255 or (coloured and not indexed)
+        return not coloured and value >= 255 and code in (1, 255, 65535)
+    return not indexed if coloured else 127 <= code <= 255 or code == 65535  # from 127 if half transparent
 
 
 def _codes(colours: np.ndarray) -> np.ndarray:
