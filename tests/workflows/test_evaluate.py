@@ -59,6 +59,24 @@ def test_controls_alone_keep_the_dash_that_is_the_models_class(evaluate, small_c
     assert read_json(tmp_path / "out" / "metrics.json")["per_image"]["figures"]["accuracy"]["n"] == len(rows)
 
 
+def test_text_in_options_stays_out_of_reports_and_a_doubtful_merge_stops_no_prediction(small_cohort, rows, tmp_path):
+    own = [
+        row | {"grade": 1 + (row["label"] == "malignant"), "Scanned by": f"PLANTED{index // 12}", "ward": "PLANTED"}
+        for index, row in enumerate(movable_rows(small_cohort))
+    ]
+    own[0]["grade"], own[1]["grade"], own[23]["ward"] = "see Mrs PLANTED", "as her sister PLANTED", "other"
+    options = "--label=grade", "--merge=1=0", "--merge=2=1", "--merge=as her sister PLANTED=0", "--drop=see Mrs PLANTED"
+    table, run = write_rows(tmp_path / "train.csv", own), tmp_path / "run"
+    log = sonocad("train", "gss", table, "-o", run, *TINY, *options, "--where=ward=PLANTED")
+    assert "PLANTED" not in log
+    assert {file.name for file in run.rglob("*.*") if b"PLANTED" in file.read_bytes()} <= {
+        "run.json",
+        "predictions.csv",
+    }
+    sonocad("predict", run, write_rows(tmp_path / "new.csv", [rows[0] | {"label": 1}]), "-o", tmp_path / "new")
+    assert read_rows(tmp_path / "new" / "predictions.csv")[0]["label"] == "1"
+
+
 def test_results_never_replace_the_table_that_they_are_made_from(evaluate, tiny_run, rows, tmp_path):
     evaluate(rows)
     table = write_rows(tmp_path / "out" / "predictions.csv", rows)

@@ -19,6 +19,9 @@ COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "box", "frame", "
 JOIN_COLUMNS = ("accession", "side")
 """What else --images goes by. On a case they are among the user's own columns."""
 
+HARMLESS_COLUMNS = {"site", "age", "sex", "gender", "machine", "scanner", "vendor", "probe", "joint", "gland", "side"}
+"""Those whose values name nobody, and so may stand in a report."""
+
 DOTS = "dots"
 """In the `mask` column: take the mask from the outline dotted on the image."""
 

@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
-from sonocad.cohort.case import Cohort, DataOptions
+from sonocad.cohort.case import HARMLESS_COLUMNS, Cohort, DataOptions
 from sonocad.cohort.cells import plain
 from sonocad.cohort.table import column_key
 from sonocad.errors import Refusal
@@ -25,7 +25,8 @@ def filter_rows(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
         chosen = set(map(id, kept))
         kept = kept and [case for case in cohort.cases if id(case) in chosen or (case.fault and not values[id(case)])]
         if kept and len(kept) < len(cohort.cases):
-            cohort.left_out[f"whose {column} is not {wanted}"] = len(cohort.cases) - len(kept)
+            shown = wanted if column_key(column) in HARMLESS_COLUMNS else "the chosen one"
+            cohort.left_out[f"whose {column} is not {shown}"] = len(cohort.cases) - len(kept)
             cohort.cases = kept
         elif not kept and (column in given.where or any(values.values())):
             known = ", ".join(sorted(set(values.values()) - {""})[:20])
@@ -74,7 +75,7 @@ def _remembered_merges(cohort: Cohort, given: DataOptions, usual: DataOptions, l
         old, new = next(iter(used.items()))
         cohort.problems.append(
             f"The model was trained with --merge {pairs}, and these labels may be merged already. If so, add "
-            f"--merge {old}={old}. If not, add --merge {old}={new}."
+            f"--merge {old}={old}. If not, add --merge {old}={new}, or name their column as in training."
         )
     else:
         logger.info("Classes are merged as in training: %s.", pairs)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from sonocad.cohort import Case
+from sonocad.cohort.case import HARMLESS_COLUMNS
 from sonocad.cohort.cells import plain
 from sonocad.cohort.folds import MOST_HELD_OUT
 
@@ -14,8 +15,11 @@ LEAST_GROUPS = 5
 
 MARKS, OTHER = "burned-in marks", "(others)"
 
-_HARMLESS = {MARKS, "site", "age", "sex", "gender", "machine", "scanner", "vendor", "probe", "joint", "gland", "side"}
-_OF_PEOPLE = re.compile("name|doctor|physician|radiologist|sonographer|surgeon|operator|reader|rater|observer|examiner")
+_HARMLESS = {MARKS, *HARMLESS_COLUMNS}
+_OF_PEOPLE = re.compile(
+    "name|doctor|physician|radiologist|sonographer|surgeon|operator|reader|rater|observer|examiner|annotator|clinician"
+    "|consultant|nurse|staff|technician|technologist|user|_by$|arzt|untersucher|befunder|m[eé]d[ei]c(in|o)$|врач|医[生师]"
+)
 
 
 def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str, dict[str, list[int]]]:

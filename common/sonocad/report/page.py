@@ -5,6 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from sonocad.cohort import Case, Task
+from sonocad.cohort.case import HARMLESS_COLUMNS
+from sonocad.cohort.table import column_key
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.report.galleries import galleries
 from sonocad.report.html import write_page
@@ -37,7 +39,23 @@ def write_report(
         galleries=galleries(folder, pairs, task),
         methods=methods_paragraph(method, metrics),
         checklist=checklist(method, metrics),
-        settings={
-            key: value for key, value in method.settings.items() if value not in (None, [], {}) and key != "simulated"
-        },
+        settings=_shown(method.settings),
     )
+
+
+def _shown(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Without text that may name someone: a sheet, the value of a filter, or a remark that was typed for a label."""
+
+    def label(text: object) -> object:
+        return "(text)" if len(str(text).split()) > 1 else text
+
+    where = settings.get("where", {})
+    shown = {
+        **settings,
+        "drop": list(map(label, settings.get("drop", ()))),
+        "merge": {label(old): new for old, new in settings.get("merge", {}).items()},
+        "where": {key: value if column_key(key) in HARMLESS_COLUMNS else "(text)" for key, value in where.items()},
+    }
+    return {
+        key: value for key, value in shown.items() if value not in (None, [], {}) and key not in ("simulated", "sheet")
+    }

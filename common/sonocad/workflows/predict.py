@@ -42,6 +42,8 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         raise Refusal(problems)
     # Rows that training dropped or filtered out are still scans to predict.
     usual = replace(recorded_options(config.root), drop=(), where={})
+    if usual.merge.keys() & usual.merge.values():  # Labels are only copied here, so a doubt about them stops nothing.
+        usual = replace(usual, merge={})
     cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=output.own_folders)
     number_cases(cases)
     find_regions(cases, config.region)
