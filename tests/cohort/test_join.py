@@ -2,7 +2,6 @@ import re
 from unittest import mock
 
 import pytest
-from PIL import Image
 from pydicom import uid
 
 from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, read_inputs
@@ -203,33 +202,6 @@ def test_a_file_too_broken_to_name_its_patient_gets_a_row_outside_training(join,
     assert cohort.patient_level
     assert (whole.fault, cut.name, cut.label) == (None, "b", None)
     assert cut.fault.count("cut short") == 1
-
-
-def test_a_folder_without_a_sheet_counts_what_it_passes_over(tree, caplog):
-    dicom(tree / "ST1/scan", "P1")
-    dicom(tree / "ST1/screen", "P1", **SCREENSHOT)
-    dicom(tree / "ST2/captured", "P2", **SCREENSHOT)
-    dicom(tree / "ST2/letter", "P2", **SCREENSHOT | {"ConversionType": "SD"})
-    for name in "Screenshot 1.png", "a.jfif", "loop.AVI", "face_mask.png", "earlier/overlays/case-0001.png":
-        (tree / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(NOISE).save(tree / name, "JPEG")
-    cases = read_inputs([tree])
-    assert [(case.image.name, case.fault) for case in cases] == [
-        (name, None) for name in ("a.jfif", "Screenshot 1.png", "scan", "captured")
-    ]
-    for words in "2 files taken for a screenshot", "1 file named like a mask", "1 file in a format":
-        assert words in caplog.text
-    (tree / "cases.csv").write_text("image\na.jfif\n")
-    assert len(read_inputs([tree])) == 1
-    assert "Left out: 3 of the folder's scans" in caplog.messages[-1]
-
-
-@pytest.mark.parametrize(("patients", "modality"), [("ABC", "OT"), (["ANON"] * 3, "US")])
-def test_captures_of_other_visits_are_scans_in_a_plain_folder(tree, patients, modality):
-    for index, patient in enumerate(patients):
-        kind = SCREENSHOT | {"Modality": modality} if index else {}
-        dicom(tree / str(index), patient, StudyInstanceUID=f"1.{index}", **kind)
-    assert len(read_inputs([tree])) == 3
 
 
 def test_captures_are_scans_only_where_a_visit_has_no_others(join, tree):

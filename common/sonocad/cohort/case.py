@@ -140,6 +140,11 @@ class Case:
         }
 
 
+def have_patients(cases: Sequence[Case]) -> bool:
+    """Whether every usable case names its patient."""
+    return any(case.patient for case in cases) and all(case.patient or case.fault for case in cases)
+
+
 def number_cases(cases: list[Case]) -> None:
     """Give each case the code that stands for it in overlays and reports."""
     for number, case in enumerate(cases, 1):
@@ -187,4 +192,4 @@ class Cohort:
     @property
     def patient_level(self) -> bool:
         """Whether a split of these cases may be called patient-level."""
-        return any(case.patient for case in self.cases) and all(case.patient or case.fault for case in self.cases)
+        return have_patients(self.cases)

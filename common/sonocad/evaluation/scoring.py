@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from sonocad.cohort import Case, Task
+from sonocad.cohort.case import have_patients
 from sonocad.evaluation.bootstrap import Bootstrap
 from sonocad.evaluation.detection import detection_figures
 from sonocad.evaluation.diagnosis import Scored, diagnosis_figures, per_image, per_patient
@@ -53,7 +54,7 @@ def score(
 ) -> dict[str, Any]:
     """The content of metrics.json. It holds no path and no identifier."""
     pairs = list(zip(cases, predictions, strict=True))
-    patient_level = all(case.patient for case in cases if not case.fault)
+    patient_level = have_patients(cases)
     result: dict[str, Any] = {
         "simulated": task.simulated or any(case.simulated for case in cases),
         "classes": list(task.classes),

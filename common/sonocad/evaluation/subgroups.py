@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from sonocad.cohort import Case
-from sonocad.cohort.case import HARMLESS_COLUMNS
+from sonocad.cohort.case import HARMLESS_COLUMNS, have_patients
 from sonocad.cohort.cells import plain
 from sonocad.cohort.folds import MOST_HELD_OUT
 
@@ -33,7 +33,7 @@ def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str
     if "age" in cells:
         cells["age"] = list(map(_age_band, cells["age"]))
     cells[MARKS] = ["" if case.marks is None else "with" if case.marks else "without" for case in cases]
-    patient_level = all(case.patient for case in cases if not case.fault)
+    patient_level = have_patients(cases)
     by_label = sorted(_rows_by_value([case.label or "" for case in cases]).values())
     found: dict[str, dict[str, list[int]]] = {}
     for column, values in cells.items():

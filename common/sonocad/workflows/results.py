@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from sonocad.bundle import Config
 from sonocad.cohort import Case, Cohort
+from sonocad.cohort.case import have_patients
 from sonocad.cohort.failures import public_failure
 from sonocad.cohort.table import column_key
 from sonocad.evaluation import score
@@ -70,7 +71,8 @@ def write_results(
 def describe_cases(cases: Sequence[Case]) -> str:
     """Such as "120 images of 40 patients (benign: 80, malignant: 40; 60 with a mask)"."""
     text = f"{len(cases)} {'simulated ' if all(case.simulated for case in cases) else ''}images"
-    if (patients := {case.patient and case.patient.casefold() for case in cases if not case.fault}) and all(patients):
+    if have_patients(cases):
+        patients = {case.patient.casefold() for case in cases if case.patient and not case.fault}
         text += f" of {len(patients)} patients"
     labels = ", ".join(f"{label}: {n}" for label, n in sorted(Counter(c.label for c in cases if c.label).items()))
     return f"{text} ({labels or 'no labels'}; {sum(case.has_mask for case in cases) or 'none'} with a mask)"
