@@ -1,7 +1,7 @@
 import pytest
 from PIL import Image
 
-from sonocad.cohort import read_inputs
+from sonocad.cohort import DataOptions, read_inputs
 from tests.cohort.exports import NOISE, SCREENSHOT, dicom
 
 
@@ -30,3 +30,11 @@ def test_captures_of_other_visits_are_scans_in_a_plain_folder(tmp_path, patients
         kind = SCREENSHOT | {"Modality": modality} if index else {}
         dicom(tmp_path / str(index), patient, StudyInstanceUID=f"1.{index}", **kind)
     assert len(read_inputs([tmp_path])) == 3
+
+
+def test_a_row_that_a_filter_removes_is_not_called_unlisted(tmp_path, caplog):
+    for name in "a", "b":
+        dicom(tmp_path / name, name)
+    (tmp_path / "cases.csv").write_text("image,joint\na,MCP\nb,PIP\n")
+    assert len(read_inputs([tmp_path], DataOptions(where={"joint": "MCP"}))) == 1
+    assert "does not list" not in caplog.text

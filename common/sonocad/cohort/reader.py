@@ -67,7 +67,12 @@ def read_inputs(
             cohort = read_cohort(path, replace(options, for_training=False), usual=usual)
             cases += cohort.cases
             problems += cohort.problems
-            if path.is_dir() and not options.images and (count := len(unlisted_scans(path, cohort.cases))):
+            # Rows that a filter has removed are listed, but are no longer among the cases.
+            if (
+                path.is_dir()
+                and not (options.images or cohort.left_out)
+                and (count := len(unlisted_scans(path, cohort.cases)))
+            ):
                 logger.warning("Left out: %d of the folder's scans, which its %s does not list.", count, TABLE_NAME)
         elif options.images:
             problems.append(f"--images finds the scans of a table's rows, and {path} is no table. Leave out either.")
