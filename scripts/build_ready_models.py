@@ -14,8 +14,8 @@ from typing import Any
 from generalist_runs import Runs, figures, show
 from sonocad.bundle.locate import READY
 from sonocad.files import read_json, write_json
-from sonocad.sharing.figures import public_metrics
-from sonocad.workflows.trained_on import TrainedOn
+from sonocad.integrations.packs.figures import public_metrics
+from sonocad.runs.trained_on import TrainedOn
 
 _FILES = ("LICENSE", "run.json", "docs/methods.jinja", "models/model.pt")
 _CONFIGS = ("train.json", "multi_gpu_train.json", "inference.json", "evaluate.json", "metadata.json", "logging.conf")

@@ -1,4 +1,4 @@
-"""Store a tiny run of each bundle for tests/test_stored_runs.py: python scripts/store_runs.py [BUNDLE ...]
+"""Store a tiny run of each bundle for tests/runs/test_stored_runs.py: python scripts/store_runs.py [BUNDLE ...]
 
 Run it for a new bundle or a new run format. Archives that are there stay as they are, since later versions have to go
 on opening them.

@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 def feature_cache(tmp_path_factory):
     """Keeps tests out of the user's own cache."""
     folder = tmp_path_factory.mktemp("features")
-    with mock.patch("sonocad.networks.generalist.feature_cache.default_folder", lambda: folder):
+    with mock.patch("sonocad.studies.generalist.feature_cache.default_folder", lambda: folder):
         yield folder
 
 

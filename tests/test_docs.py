@@ -17,7 +17,7 @@ from PIL import Image
 
 from sonocad.cohort import simulate_cohort
 from tests.cohort.exports import dicom
-from tests.label.server import ENVIRONMENTS
+from tests.integrations.monai_label.server import ENVIRONMENTS
 from tests.support import ROOT, TINY, movable_rows, sonocad, write_rows
 
 # In the order of reading, since later pages use the runs of earlier ones.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sonocad.cohort.phantom import Finding, simulate_scan
+from sonocad.cohort.simulation.phantom import Finding, simulate_scan
 
 
 @pytest.fixture(scope="session")

@@ -13,9 +13,9 @@ from sonocad.audit import audit_cohort
 from sonocad.audit.page import MOST_PICTURES, write_page
 from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, simulate_cohort
 from sonocad.errors import Refusal
+from sonocad.runs.trained_on import FILE, TrainedOn
 from sonocad.transforms import reference_mask
 from sonocad.workflows.check import check
-from sonocad.workflows.trained_on import FILE, TrainedOn
 from tests.audit.copies import altered, draw_text
 from tests.support import movable_rows, read_json, write_rows
 

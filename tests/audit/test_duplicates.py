@@ -11,7 +11,7 @@ from sonocad.audit.search import candidate_pairs
 from sonocad.audit.signatures import make_signature
 from sonocad.audit.sketches import recognise, sketch
 from sonocad.audit.survey import survey_image
-from sonocad.cohort.phantom import Finding, simulate_scan
+from sonocad.cohort.simulation.phantom import Finding, simulate_scan
 from sonocad.images import load_image
 from tests.audit.copies import CHANGES, altered
 from tests.support import read_rows

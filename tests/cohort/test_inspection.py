@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from sonocad.cohort import inspect_cohort, read_cohort
+from sonocad.runs.trained_on import TrainedOn
 from sonocad.transforms import reference_mask
-from sonocad.workflows.trained_on import TrainedOn
 from tests.cohort.exports import dicom
 from tests.support import write_rows
 

@@ -4,7 +4,7 @@ from skimage.measure import regionprops
 from sklearn.metrics import roc_auc_score
 
 from sonocad.cohort import read_cohort, simulate_cohort
-from sonocad.cohort.phantom import Finding, simulate_scan
+from sonocad.cohort.simulation.phantom import Finding, simulate_scan
 from sonocad.images import read_header
 from tests.support import read_mask
 

@@ -135,5 +135,5 @@ def test_bad_settings_are_named(options):
 
 
 def test_neither_torch_nor_monai_is_imported():
-    code = "import sys, sonocad.contour.features; sys.exit(bool({'torch', 'monai'} & sys.modules.keys()))"
+    code = "import sys, sonocad.studies.parotid_mri.features; sys.exit(bool({'torch', 'monai'} & sys.modules.keys()))"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

@@ -8,8 +8,8 @@ from PIL import Image
 from pydicom import uid
 
 from sonocad.images import load_volume
-from tests.dicom_export.readers import errors, report, seg_masks
 from tests.images.conftest import write_dicom, write_series
+from tests.integrations.dicom.readers import errors, report, seg_masks
 from tests.support import answers, movable_rows, read_rows, sonocad, write_rows
 
 __all__ = ["write_dicom", "write_series"]

@@ -1,8 +1,8 @@
 import numpy as np
 
-from sonocad.label.served import ServedModel
-from sonocad.label.studies import list_studies
-from sonocad.label.uncertainty import uncertainty
+from sonocad.integrations.monai_label.served import ServedModel
+from sonocad.integrations.monai_label.studies import list_studies
+from sonocad.integrations.monai_label.uncertainty import uncertainty
 from tests.support import movable_rows, read_mask, read_rows, sonocad, write_rows
 
 

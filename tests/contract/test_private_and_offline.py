@@ -4,7 +4,7 @@ import shutil
 import socket
 from unittest import mock
 
-from sonocad.networks.generalist import encoder
+from sonocad.studies.generalist import encoder
 from tests.support import answers, read_rows, sonocad, write_rows
 
 PRIVATE_FILES = {"predictions.csv", "trained_on.json"}

@@ -9,11 +9,11 @@ import pytest
 import torch
 
 from sonocad.bundle import Config, open_model
-from sonocad.networks.generalist import encoder
+from sonocad.studies.generalist import encoder
 from sonocad.transforms.scene import resize, standardise
 from tests.contract.bundles import SHIPPED, each
-from tests.sharing.checks import assert_true_shapes, assert_true_waivers, preprocessed, sessions
-from tests.sharing.environment import clean_python
+from tests.integrations.packs.checks import assert_true_shapes, assert_true_waivers, preprocessed, sessions
+from tests.integrations.packs.environment import clean_python
 from tests.support import answers, assert_same_weights, read_json, sonocad, weights, write_rows
 
 

@@ -1,4 +1,4 @@
-from scripts.benchmark_intervals import coverage
+from benchmarks.intervals import coverage
 
 
 def test_intervals_hold_the_truth_about_19_times_in_20():

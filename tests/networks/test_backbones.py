@@ -8,7 +8,7 @@ import torchvision
 
 from sonocad.errors import Refusal
 from sonocad.networks.backbones import BACKBONES, build_blocks
-from sonocad.networks.grader import Grader
+from sonocad.studies.synovitis.grader import Grader
 from sonocad.training import AuxiliaryLoss
 
 GREY = torch.rand(2, 1, 80, 96, generator=torch.Generator().manual_seed(0))

@@ -8,7 +8,7 @@ import pywt
 import SimpleITK as sitk
 from scipy import ndimage
 
-from scripts.benchmark_radiomics import ibsi_table, lesions
+from benchmarks.radiomics_engine import ibsi_table, lesions
 from sonocad.errors import ImageError
 from sonocad.radiomics import Settings, extract, feature_names
 from sonocad.radiomics.filters import laplacian, wavelet_bands

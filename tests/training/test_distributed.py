@@ -16,11 +16,11 @@ import torch
 import torch.nn.functional as F
 from monai.engines import SupervisedEvaluator
 
-from scripts.benchmark_kills import contents, start, tiny
-from sonocad.networks import GssNet
-from sonocad.networks.generalist.decoder import Decoder
-from sonocad.networks.grader import Grader
+from benchmarks.kills import contents, start, tiny
 from sonocad.networks.pretrained import weights_digest
+from sonocad.studies.generalist.decoder import Decoder
+from sonocad.studies.gss.model import GssNet
+from sonocad.studies.synovitis.grader import Grader
 from sonocad.training import Calibration, Trainer, team
 from sonocad.training.data_parallel import SharedInferer
 from tests.support import ROOT, TINY, interrupt_after, read_json, read_rows, weights
@@ -83,7 +83,7 @@ def observed(rank):
         sys.addaudithook(note_write)
     with (
         mock.patch("sonocad.networks.precision.has_bfloat16", lambda: False),
-        mock.patch("sonocad.networks.generalist.model.has_bfloat16", lambda: False),
+        mock.patch("sonocad.studies.generalist.model.has_bfloat16", lambda: False),
         mock.patch.object(F, "dropout", lambda values, *_, **__: values),
         mock.patch.object(Decoder, "forward", lambda self, tokens: forward(self.eval(), tokens)),
         mock.patch.object(Trainer, "run_with", logged_run),

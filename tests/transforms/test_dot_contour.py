@@ -5,7 +5,7 @@ from monai.data import MetaTensor
 from PIL import Image, ImageDraw
 from scipy import ndimage
 
-from scripts.benchmark_dots import as_jpeg, dice, draw_dots, place_dots, read_cases, trials
+from benchmarks.dots import as_jpeg, dice, draw_dots, place_dots, read_cases, trials
 from sonocad.errors import ImageError
 from sonocad.transforms.dot_contour import DotContourToMask, DotContourToMaskd, PaintOutDots, PaintOutDotsd
 

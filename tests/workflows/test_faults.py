@@ -16,16 +16,16 @@ import pytest
 from filelock import FileLock
 from PIL import Image
 
-from scripts.benchmark_kills import FORK, contents, kill_in_publishing, start, survive, unmarked_cohort, watching
+from benchmarks.kills import FORK, contents, kill_in_publishing, start, survive, unmarked_cohort, watching
 from sonocad.boundary import exit_status
 from sonocad.bundle import Config, locate_bundle
 from sonocad.errors import Refusal
 from sonocad.files import write_json
 from sonocad.inference import CaseEvaluator
-from sonocad.networks.generalist.feature_cache import FeatureCache
+from sonocad.runs.output_folder import OutputFolder
+from sonocad.studies.generalist.feature_cache import FeatureCache
 from sonocad.training import Trainer
 from sonocad.workflows import plan
-from sonocad.workflows.output_folder import OutputFolder
 from tests.support import TINY, interrupt_after, movable_rows, sonocad, write_rows
 
 forks = pytest.mark.skipif(sys.platform != "linux", reason="forks")

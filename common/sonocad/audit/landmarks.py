@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import ndimage
 
-from sonocad.transforms.marks import spread
+from sonocad.screen.marks import spread
 
 LANDMARK = np.dtype([("code", "<u8"), ("place", "u1", 2), ("grid", "u1", 2)])
 """`place` is the row and column in 256ths of the scan, and `grid` the rows and columns of the thumbnail searched."""

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import ndimage
 
 from sonocad.cohort.case import Box
-from sonocad.transforms.marks import clusters, flow, spread
+from sonocad.screen.marks import clusters, flow, spread
 
 Mark = Literal["calipers", "text", "doppler", "split"]
 

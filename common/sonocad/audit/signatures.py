@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from sonocad.audit.landmarks import find_landmarks
 from sonocad.cohort.case import Box
-from sonocad.transforms.marks import spread
+from sonocad.screen.marks import spread
 
 SIDE = 128
 """A thumbnail has the area of a square with this side."""

@@ -13,8 +13,8 @@ from sonocad.errors import ImageError
 from sonocad.images import load_image
 from sonocad.parallel import each
 from sonocad.progress import Report, silent
-from sonocad.transforms.marks import find_marks
-from sonocad.transforms.scan_area import scan_box
+from sonocad.screen.marks import find_marks
+from sonocad.screen.scan_area import scan_box
 
 _LONGEST = 2048  # pixels; scanners' screens are smaller, so a larger image is an enlargement
 

@@ -12,7 +12,7 @@ from typing import Any
 PACKAGE = Path(__file__).resolve().parents[1]
 """The running package, which may itself be a pack's copy."""
 
-_LEFT_BEHIND = {"__main__.py", "_bundles", "cli", "label", "ready", "sharing"}
+_LEFT_BEHIND = {"__main__.py", "_bundles", "cli", "monai_label", "onnx", "packs", "ready"}
 _DIGEST = "_[0-9a-f]{12}"
 _NAME = f"sonocad(?:{_DIGEST})?"
 _MENTION = re.compile(rf"(?<![\w./]){_NAME}(?=\.[A-Za-z_]| import )|(?<=qualname=){_NAME}$", re.MULTILINE)
@@ -30,11 +30,11 @@ def carried_package(bundle: Path) -> Path | None:
 
 def sources(name: str, package: Path = PACKAGE) -> dict[str, str]:
     """By relative path, the files that a bundle's configs need of `package`, as they read under another name."""
-    files = sorted(file.relative_to(package) for kind in ("py", "jinja") for file in package.rglob(f"*.{kind}"))
+    files = sorted(file.relative_to(package) for kind in ("py", "jinja", "json") for file in package.rglob(f"*.{kind}"))
     return {
         file.as_posix(): rename((package / file).read_text(encoding="utf-8"), name)
         for file in files
-        if file.parts[0] not in _LEFT_BEHIND and not file.name.startswith(".")  # such as macOS's ._ files
+        if _LEFT_BEHIND.isdisjoint(file.parts) and not file.name.startswith(".")  # such as macOS's ._ files
     }
 
 

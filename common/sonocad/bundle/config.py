@@ -14,6 +14,7 @@ from monai.bundle import ComponentLocator, ConfigParser
 from monai.bundle.utils import merge_kv
 
 from sonocad.bundle.carried import carried_package, retarget
+from sonocad.bundle.migration import migrate
 from sonocad.bundle.run_format import require_known_format
 from sonocad.bundle.settings import IMPLIED_SETTINGS, TEXT_SETTINGS, check_settings, coerce, unknown_setting
 from sonocad.cohort import DataOptions
@@ -88,7 +89,7 @@ class Config:
             content |= trained_settings(root)
         content |= {key: value for key, value in (presets or {}).items() if content[key] == defaults[key]}
         # A pack's configs name its own copy of this package, whose classes would be strangers to the running one.
-        defaults, content = retarget(defaults), retarget(content)
+        defaults, content = migrate(retarget(defaults)), migrate(retarget(content))
         parser, before = ConfigParser(content), deepcopy(content)
         problems = []
         for key, value in overrides.items():

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from sonocad.cli.options import Model, parse_settings, run
-from sonocad.label.access import PASSWORD_VARIABLE, Access
+from sonocad.integrations.monai_label.access import PASSWORD_VARIABLE, Access
 
 
 def label(
@@ -45,7 +45,7 @@ def label(
 
     def job() -> int:
         access = Access(share=share, encrypted=bool(certificate))
-        from sonocad.label import launch
+        from sonocad.integrations.monai_label import launch
 
         options = launch.network_options(access, port, certificate, key)
         if not set_up_only:

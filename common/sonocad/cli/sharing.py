@@ -25,10 +25,10 @@ def pack(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as a bundle that stock MONAI runs, for the model zoo, Hugging Face or a colleague."""
-    from sonocad import sharing
+    from sonocad.integrations import packs
 
     def job() -> int:
-        about = sharing.About(
+        about = packs.About(
             name=name,
             version=version,
             task=task,
@@ -38,7 +38,7 @@ def pack(
             data_terms=data_terms,
             url=url,
         )
-        sharing.pack(load_config(model, "inference", {}, {}), output, about, overwrite=overwrite)
+        packs.pack(load_config(model, "inference", {}, {}), output, about, overwrite=overwrite)
         return 0
 
     run(job)
@@ -46,10 +46,10 @@ def pack(
 
 def onnx(model: Model, output: Output, overwrite: Overwrite = False) -> None:
     """Export a model's networks to ONNX, with a manifest of the steps that stay outside them."""
-    from sonocad import sharing
+    from sonocad.integrations.onnx.export import export_onnx
 
     def job() -> int:
-        sharing.export_onnx(load_config(model, "inference", {}, {}), output, overwrite=overwrite)
+        export_onnx(load_config(model, "inference", {}, {}), output, overwrite=overwrite)
         return 0
 
     run(job)

@@ -5,7 +5,7 @@ from sonocad.cohort.folds import Split, assign_folds, split_fold
 from sonocad.cohort.inspection import inspect_cohort
 from sonocad.cohort.labels import Task, define_task
 from sonocad.cohort.reader import read_cohort, read_inputs
-from sonocad.cohort.simulation import simulate_cohort
+from sonocad.cohort.simulation.cohort import simulate_cohort
 
 __all__ = [
     "Box",

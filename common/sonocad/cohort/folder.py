@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from sonocad.cohort.case import Unmatched
-from sonocad.cohort.export import STRAY, is_own_output, read_export
 from sonocad.cohort.mask_names import pair_masks
+from sonocad.cohort.pacs.export import STRAY, is_own_output, read_export
 from sonocad.images import find_images
 
 _NOT_READ = {".avi", ".gif", ".heic", ".jp2", ".mha", ".mhd", ".mov", ".mp4", ".mpg", ".webp", ".wmv"}

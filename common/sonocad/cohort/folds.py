@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from sonocad.cohort.case import Case
-from sonocad.cohort.cells import plain
-from sonocad.cohort.table import column_key
+from sonocad.cohort.tables.cells import plain
+from sonocad.cohort.tables.table import column_key
 from sonocad.errors import Refusal
 
 MOST_HELD_OUT = 50

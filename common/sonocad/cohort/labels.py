@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sonocad.cohort.case import Case
-from sonocad.cohort.cells import plain
+from sonocad.cohort.tables.cells import plain
 from sonocad.errors import Refusal
 
 _POSITIVE = {"malignant", "yes", "true", "positive", "cancer", "abnormal"}

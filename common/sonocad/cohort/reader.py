@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from sonocad.cohort.case import COLUMNS, JOIN_COLUMNS, Case, Cohort, DataOptions
-from sonocad.cohort.cells import parse_row, plain
-from sonocad.cohort.export import STRAY
 from sonocad.cohort.folder import scans_in
-from sonocad.cohort.join import join
+from sonocad.cohort.pacs.export import STRAY
+from sonocad.cohort.pacs.join import join
+from sonocad.cohort.pacs.sides import side_of_column
 from sonocad.cohort.selection import filter_rows, relabel
-from sonocad.cohort.sides import side_of_column
-from sonocad.cohort.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
+from sonocad.cohort.tables.cells import parse_row, plain
+from sonocad.cohort.tables.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
 from sonocad.errors import ImageError, Refusal
 from sonocad.images import read_header
 

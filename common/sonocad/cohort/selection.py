@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from sonocad.cohort.case import HARMLESS_COLUMNS, Cohort, DataOptions
-from sonocad.cohort.cells import plain
-from sonocad.cohort.table import column_key
+from sonocad.cohort.tables.cells import plain
+from sonocad.cohort.tables.table import column_key
 from sonocad.errors import Refusal
 
 logger = logging.getLogger(__name__)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from sonocad.cohort import Case
 from sonocad.cohort.case import HARMLESS_COLUMNS, have_patients
-from sonocad.cohort.cells import plain
 from sonocad.cohort.folds import MOST_HELD_OUT
+from sonocad.cohort.tables.cells import plain
 
 MOST_VALUES = 12
 LEAST_GROUPS = 5

@@ -1,6 +1,5 @@
 """Small models on features, fitted in closed form or by scikit-learn, and stored as tensors."""
 
-from sonocad.heads.belief import BeliefNetwork
 from sonocad.heads.fitted import Fitted
 from sonocad.heads.forest import Forest
 from sonocad.heads.kernel import KernelRidge
@@ -13,7 +12,6 @@ from sonocad.heads.spectral import SpectralEmbedding
 from sonocad.heads.svm import SupportVectors
 
 __all__ = [
-    "BeliefNetwork",
     "Classifier",
     "Fitted",
     "Forest",

@@ -6,7 +6,7 @@ from typing import Any
 
 from sonocad.cohort import Case, Task
 from sonocad.cohort.case import HARMLESS_COLUMNS
-from sonocad.cohort.table import column_key
+from sonocad.cohort.tables.table import column_key
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.report.galleries import galleries
 from sonocad.report.html import write_page

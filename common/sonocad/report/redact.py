@@ -7,8 +7,8 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from sonocad.transforms.marks import Window, clusters, clutter, flow, spread, strokes, upright
-from sonocad.transforms.scan_area import as_bytes, find_scan_area
+from sonocad.screen.marks import Window, clusters, clutter, flow, spread, strokes, upright
+from sonocad.screen.scan_area import as_bytes, find_scan_area
 
 _GRID = 48  # columns; the ends of a blank say no more than this about a line's length
 _TALLEST = 48  # rows; a longer stem is a ruler, a Doppler box or a scalp

@@ -10,9 +10,9 @@ from monai.transforms import MapTransform, Transform
 from monai.utils import TransformBackends, convert_to_dst_type, convert_to_numpy
 
 from sonocad.errors import ImageError
-from sonocad.transforms.dot_loop import fill_loop
-from sonocad.transforms.dot_outline import find_outlines
-from sonocad.transforms.dot_paint import paint_out
+from sonocad.screen.dots.loops import fill_loop
+from sonocad.screen.dots.outlines import find_outlines
+from sonocad.screen.dots.painting import paint_out
 
 
 class DotContourToMask(Transform):

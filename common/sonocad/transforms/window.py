@@ -12,7 +12,7 @@ from monai.utils import convert_to_numpy
 
 from sonocad.cohort.case import REGIONS, Box
 from sonocad.errors import ImageError
-from sonocad.transforms.scan_area import scan_box
+from sonocad.screen.scan_area import scan_box
 
 
 class CropToScan(Transform):

@@ -15,9 +15,9 @@ from sonocad.files import write_json
 from sonocad.inference import Prediction
 from sonocad.report import wording
 from sonocad.report.comparison import write_comparison
-from sonocad.workflows.output_folder import OutputFolder
-from sonocad.workflows.record import base_record
-from sonocad.workflows.scores import Scores
+from sonocad.runs.output_folder import OutputFolder
+from sonocad.runs.record import base_record
+from sonocad.runs.scores import Scores
 
 logger = logging.getLogger(__name__)
 

@@ -14,12 +14,12 @@ from sonocad.inference import predict_cases
 from sonocad.networks import Model
 from sonocad.progress import progress
 from sonocad.report import CaseFiles
+from sonocad.runs.output_folder import OutputFolder
+from sonocad.runs.record import base_record, data_fingerprint, read_record, recorded_options
+from sonocad.runs.trained_on import TrainedOn
 from sonocad.workflows.examine import audit_facts, examine
-from sonocad.workflows.output_folder import OutputFolder
-from sonocad.workflows.record import base_record, data_fingerprint, read_record, recorded_options
 from sonocad.workflows.regions import unsuitable_inputs
 from sonocad.workflows.results import describe_cases, log_failures, log_results, write_results
-from sonocad.workflows.trained_on import TrainedOn
 
 
 def evaluate(config: Config) -> int:

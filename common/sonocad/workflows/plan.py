@@ -29,10 +29,10 @@ from sonocad.cohort.folds import folds_by_column
 from sonocad.errors import Refusal
 from sonocad.files import file_digest, read_json
 from sonocad.networks import Model
+from sonocad.runs.record import OF_THE_MACHINE, data_fingerprint
+from sonocad.runs.trained_on import TrainedOn
 from sonocad.training import check_stages
 from sonocad.workflows.examine import audit_cases, open_cases
-from sonocad.workflows.record import OF_THE_MACHINE, data_fingerprint
-from sonocad.workflows.trained_on import TrainedOn
 
 logger = logging.getLogger(__name__)
 

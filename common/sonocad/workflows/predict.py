@@ -10,15 +10,15 @@ from sonocad.bundle import Config
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import read_inputs
 from sonocad.cohort.case import number_cases
-from sonocad.dicom_export import Maker, export_dicom, missing_extra
 from sonocad.errors import Refusal
 from sonocad.files import file_digest, write_json
 from sonocad.inference import Reading, predict_cases, readings
+from sonocad.integrations.dicom import Maker, export_dicom, missing_extra
 from sonocad.networks import Model
 from sonocad.progress import Report, part, progress
 from sonocad.report import CaseFiles, write_cines, write_predictions
-from sonocad.workflows.output_folder import OutputFolder
-from sonocad.workflows.record import base_record, bundle_name, recorded_options
+from sonocad.runs.output_folder import OutputFolder
+from sonocad.runs.record import base_record, bundle_name, recorded_options
 from sonocad.workflows.regions import find_regions, unsuitable_inputs
 from sonocad.workflows.results import log_failures
 

@@ -13,7 +13,7 @@ from sonocad.bundle import Config
 from sonocad.cohort import Case, Cohort
 from sonocad.cohort.case import have_patients
 from sonocad.cohort.failures import public_failure
-from sonocad.cohort.table import column_key
+from sonocad.cohort.tables.table import column_key
 from sonocad.evaluation import score
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.files import write_json
@@ -21,8 +21,8 @@ from sonocad.inference import Prediction
 from sonocad.networks import Model
 from sonocad.report import wording, write_predictions, write_report
 from sonocad.report.methods import Method
-from sonocad.workflows.record import bundle_name, versions
-from sonocad.workflows.scores import Scores
+from sonocad.runs.record import bundle_name, versions
+from sonocad.runs.scores import Scores
 
 logger = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from sonocad.bundle.weights import WEIGHTS, save_tensors
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.files import write_json
 from sonocad.networks import Model
+from sonocad.runs.output_folder import OutputFolder
+from sonocad.runs.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
+from sonocad.runs.trained_on import TrainedOn
 from sonocad.workflows.examine import audit_facts
-from sonocad.workflows.output_folder import OutputFolder
 from sonocad.workflows.plan import FINAL, Plan
-from sonocad.workflows.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
 from sonocad.workflows.results import describe_cases, write_results
-from sonocad.workflows.trained_on import TrainedOn
 
 _COPIES = "from the training side of a fold that tests a copy or the same person"
 

@@ -18,12 +18,12 @@ from sonocad.files import read_json, sync_tree, write_json
 from sonocad.inference import Prediction, predict_cases
 from sonocad.progress import Report, part, progress
 from sonocad.report import CaseFiles
+from sonocad.runs.output_folder import OutputFolder
+from sonocad.runs.record import bundle_name, read_record
 from sonocad.training import Fit, fit_model, together
 from sonocad.training.calibration import calibrate
 from sonocad.training.team import current_team
-from sonocad.workflows.output_folder import OutputFolder
 from sonocad.workflows.plan import Examined, Plan, make_plan, model_name
-from sonocad.workflows.record import bundle_name, read_record
 from sonocad.workflows.results import describe_cases, log_results
 from sonocad.workflows.run_files import write_run
 

@@ -12,9 +12,9 @@ from sonocad.bundle.locate import COMPLETE, UNFINISHED
 from sonocad.bundle.settings import TEXT_SETTINGS
 from sonocad.cohort import read_cohort
 from sonocad.errors import Refusal
+from sonocad.runs.record import read_record
 from sonocad.workflows.compare import compare
 from sonocad.workflows.plan import Examined, make_plan
-from sonocad.workflows.record import read_record
 from sonocad.workflows.train import train
 
 logger = logging.getLogger(__name__)

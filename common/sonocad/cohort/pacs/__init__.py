@@ -1,0 +1,1 @@
+"""Joining a sheet of patients to a folder of scans."""

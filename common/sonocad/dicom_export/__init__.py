@@ -1,6 +1,0 @@
-"""Predictions as DICOM: a segmentation and a structured report that refer to the images they were made from."""
-
-from sonocad.dicom_export.export import export_dicom, missing_extra
-from sonocad.dicom_export.maker import Maker
-
-__all__ = ["Maker", "export_dicom", "missing_extra"]

@@ -1,0 +1,1 @@
+"""Other programs' interfaces: MONAI Label, the model zoo, ONNX and DICOM."""

@@ -1,0 +1,107 @@
+"""The folder that holds all that labelling writes. MONAI Label knows it as the app's folder."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from sonocad.bundle.run_format import RECORD
+from sonocad.cohort import Case
+from sonocad.cohort.inspection import array_digest
+from sonocad.errors import ImageError, Refusal
+from sonocad.files import read_json, write_json
+from sonocad.images import load_image
+from sonocad.integrations.monai_label.exchange import is_whole
+
+_MAIN = (
+    '"""For `monailabel start_server --app` with this folder."""\n\n'
+    "from sonocad.integrations.monai_label.app import SonocadApp\n"
+)
+
+
+def scan_digest(case: Case, *, volumes: bool) -> str | None:
+    """Of the pixels, so that anonymising a file again changes nothing. None if it cannot be read."""
+    try:
+        return array_digest(load_image(case.image, None if is_whole(case, volumes=volumes) else case.frame).display())
+    except ImageError:
+        return None
+
+
+@dataclass(frozen=True)
+class LabelFolder:
+    path: Path
+
+    @property
+    def table(self) -> Path:
+        return self.path / "labels.csv"
+
+    @property
+    def corrections(self) -> Path:
+        return self.path / "corrections.json"
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / ".scratch"
+
+    @property
+    def _app_file(self) -> Path:
+        return self.path / "app.json"
+
+    @property
+    def app(self) -> dict[str, Any]:
+        """The starting `model`, the `studies`, and the `overlays` and `settings` for retraining."""
+        if not self._app_file.is_file():
+            raise Refusal(f"{self.path} is not set up. Make it with `sonocad label MODEL --studies DIR --set-up-only`.")
+        return read_json(self._app_file)
+
+    def read_corrections(self) -> dict[str, dict[str, Any]]:
+        return read_json(self.corrections) if self.corrections.is_file() else {}
+
+    def misfits(self, studies: Mapping[str, Case], *, volumes: bool) -> list[str]:
+        """A problem if other scans have taken the names of corrected ones, as each day's `1.png` does."""
+        changed = [
+            key
+            for key, entry in self.read_corrections().items()
+            if key in studies and scan_digest(studies[key], volumes=volumes) not in (entry["scan"], None)
+        ]
+        return [
+            f"{self.path} holds labels for other scans of the same names: {len(changed)}, such as {key}. Name another "
+            "folder with -o, or put the labelled scans back and give the new ones a subfolder."
+            for key in changed[:1]
+        ]
+
+    def problems(self, *, model: Path, studies: Path) -> list[str]:
+        if inside := [other for other in (studies, model) if self.path.is_relative_to(other.resolve())]:
+            return [f"The labels would go inside {inside[0]}, which is left as it is. Name another folder with -o."]
+        if not self._app_file.is_file():
+            taken = self.path.exists() and (self.path.is_file() or any(self.path.glob("[!.]*")))
+            return [f"{self.path} holds other files. Name a new folder for the labels with -o."] * taken
+        # Its table would lose the other folder's rows. A moved folder is fine.
+        if (earlier := Path(self.app["studies"])).is_dir() and not earlier.samefile(studies):
+            return [f"{self.path} holds the labels of {earlier}. Name another folder with -o."]
+        return []
+
+    def set_up(self, *, model: Path, studies: Path, overlays: Sequence[str], settings: Mapping[str, Any]) -> None:
+        lock = self.claim()
+        app = {"model": str(model), "studies": str(studies), "overlays": list(overlays), "settings": dict(settings)}
+        write_json(self._app_file, app)
+        (self.path / "main.py").write_text(_MAIN, encoding="utf-8")
+        lock.release()
+
+    def claim(self) -> BaseFileLock:
+        """Hold the folder against a second server, until the lock is released or dropped."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self.path / ".lock", blocking=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise Refusal(f"Another server is using {self.path}. Stop it, or name another folder with -o.") from None
+        return lock
+
+    def rounds(self) -> tuple[Path | None, Path]:
+        """The run of the last finished retraining, and the folder for the next."""
+        numbers = (record.parent.name.removeprefix("round-") for record in self.path.glob(f"round-*/{RECORD}"))
+        last = max((int(number) for number in numbers if number.isdecimal()), default=0)
+        return self.path / f"round-{last}" if last else None, self.path / f"round-{last + 1}"

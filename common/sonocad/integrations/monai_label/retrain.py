@@ -1,0 +1,85 @@
+"""Retraining: `sonocad train` with the starting model's own config, into a new run."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from sonocad import workflows
+from sonocad.bundle import Config
+from sonocad.bundle.config import MODEL_SETTINGS
+from sonocad.cohort import read_cohort
+from sonocad.cohort.tables.table import read_table
+from sonocad.errors import Refusal
+from sonocad.evaluation.scoring import named_figures
+from sonocad.files import read_json, write_json
+from sonocad.integrations.monai_label.folder import LabelFolder
+from sonocad.runs.record import read_record, recorded_options
+
+logger = logging.getLogger(__name__)
+
+SUMMARY = "retraining.json"
+
+
+def training_config(model: Path, overlays: Sequence[str], settings: Mapping[str, Any]) -> Config:
+    """The config that `model` was trained with, on all folds of a table whose masks hold one label."""
+    in_place = [model / MODEL_SETTINGS] * (model / MODEL_SETTINGS).is_file()
+    overrides = {"folds": "all", **settings, "mask_value": None}
+    return Config.load(model, "train", overlays=[*in_place, *overlays], overrides=overrides)
+
+
+def retrain(folder: LabelFolder) -> dict[str, Any]:
+    """Train the next round, and score the starting model on the same scans."""
+    app, (_, run) = folder.app, folder.rounds()
+    start = Path(app["model"])
+    # Annotators may go on saving meanwhile.
+    table = Path(shutil.copyfile(folder.table, run.with_suffix(".csv")))
+    if not read_table(table, key_columns=["image"]).rows:
+        raise Refusal("No label has been saved yet, so there is nothing to train on.")
+    labels = {case.label for case in read_cohort(table).cases if case.label}
+    positive = read_record(start).get("task", {}).get("positive")
+    settings = {"positive": positive if len(labels) > 1 and positive in labels else None, "start_from": str(start)}
+    # What is overwritten is at most an unfinished attempt at this round.
+    settings |= app["settings"] | {"dataset_dir": str(table), "output_dir": str(run), "overwrite": True}
+    config = training_config(start, app["overlays"], settings)
+    try:
+        workflows.train(config)
+    except Refusal as refusal:
+        if not all("`start_from`" in problem for problem in refusal.problems):
+            raise
+        logger.info("The starting model cannot be fine-tuned on these scans, so the new one learns from them alone.")
+        workflows.train(config := config.updated({"start_from": None}))
+    metrics = read_json(run / "metrics.json")
+    summary = {
+        "run": run.name,
+        "fine_tuned": config["start_from"] is not None,
+        "design": metrics["design"],
+        "cautions": metrics["cautions"],
+        "retrained": _figures(run),
+        "start": _score(start, table, run / "start", images=metrics["images"]),
+    }
+    write_json(run / SUMMARY, summary)
+    for name, value in summary["retrained"].items():
+        logger.info("%s on held-out scans: %s; starting model: %s.", name, value, (summary["start"] or {}).get(name))
+    logger.info("%s is on offer as `retrained`. `start` is unchanged, and stays the first choice.", run)
+    return summary
+
+
+def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, float | None] | None:
+    """None unless the model can be tested on as many `images` as the new one was."""
+    # The table's masks hold one label, whichever the model's own table had.
+    mask_value = None if recorded_options(model).mask_value is None else 1
+    merged = {case.label: case.label for case in read_cohort(table).cases if case.label}  # already, so not again
+    settings = {"dataset_dir": table, "output_dir": output, "mask_value": mask_value, "merge": merged}
+    try:
+        workflows.evaluate(Config.load(model, "evaluate", overrides=settings))
+    except Refusal as refusal:
+        logger.info("The starting model is not scored. %s", refusal)
+        return None
+    return _figures(output) if read_json(output / "metrics.json")["images"] == images else None
+
+
+def _figures(results: Path) -> dict[str, float | None]:
+    figures = named_figures(read_json(results / "metrics.json"))
+    return {name: figure["value"] and round(figure["value"], 3) for name, figure in figures.items()}

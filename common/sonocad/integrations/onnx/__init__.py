@@ -1,0 +1,1 @@
+"""Exporting a model's networks to ONNX."""

@@ -1,0 +1,53 @@
+"""The model card."""
+
+import re
+from typing import Any
+
+import yaml
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from sonocad.evaluation.scoring import PARTS
+from sonocad.integrations.packs.per_case import per_case_numbers
+from sonocad.networks import Model
+from sonocad.report import wording
+
+
+def write_card(model: Model, metrics: dict[str, Any], **facts: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("sonocad.integrations.packs", "."),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters["text"] = as_text
+    parts = {"": PARTS, ", per patient": ("per_patient",) * (metrics.get("patients") != metrics.get("images"))}
+    figures = {
+        wording.NAMES[name] + unit: figure
+        for unit, own in parts.items()
+        for part in own
+        for name, figure in metrics.get(part, {}).get("figures", {}).items()
+    }
+    return environment.get_template("card.md.jinja").render(
+        model=model, metrics=metrics, figures=figures, per_case=list(per_case_numbers(model)), wording=wording, **facts
+    )
+
+
+def front_matter(model: Model, *, apache: bool) -> str:
+    """What Hugging Face reads from the top of README.md. It holds no text of the user's."""
+    kinds = {"mask": "image-segmentation", "boxes": "object-detection", "probabilities": "image-classification"}
+    tasks = [kind for output, kind in kinds.items() if output in model.outputs]
+    other = {"license": "other", "license_name": "see-license-file", "license_link": "LICENSE"}
+    fields = {"library_name": "monai", "pipeline_tag": tasks[0], "tags": ["monai", "medical", "sonocad", *tasks[1:]]}
+    return f"---\n{yaml.safe_dump(({'license': 'apache-2.0'} if apache else other) | fields)}---\n"
+
+
+def sections(card: str) -> dict[str, str]:
+    """The text under each second-level heading."""
+    parts = re.split(r"^## (.+)\n", card, flags=re.MULTILINE)
+    return {heading: text.strip() for heading, text in zip(parts[1::2], parts[2::2], strict=True)}
+
+
+def as_text(text: str) -> str:
+    """One line in which Markdown finds no markup, HTML, link text or formula."""
+    line = re.sub(r"([\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", line)

@@ -1,0 +1,67 @@
+"""A trained model's configs, without anything of its maker's machine or table."""
+
+import re
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from sonocad.bundle import Config
+from sonocad.bundle.carried import retarget
+from sonocad.bundle.config import trained_settings
+from sonocad.bundle.settings import SET_BY_HOSTS, TEXT_SETTINGS
+from sonocad.errors import Refusal
+from sonocad.files import read_json
+from sonocad.runs.record import OF_THE_MACHINE, read_record
+
+FIND_CODE = (
+    "$import sys",
+    "$import traceback",
+    "$sys.path.append(next(str(frame.f_locals['self'].config_root_path.absolute().parent) "
+    "for frame, _ in traceback.walk_stack(sys._getframe()) "
+    "if isinstance(frame.f_locals.get('self'), monai.bundle.ConfigWorkflow)))",
+)
+"""MONAI puts a bundle's folder on the path only after `initialize`, and under `monai.bundle.load` never."""
+
+_PRIVATE = TEXT_SETTINGS | OF_THE_MACHINE | {"datalist", "train_datalist", "validate_datalist", "cache_dir"}
+_ANYWHERE = {
+    "bundle_root": {"_target_": "sonocad.bundle.find_root"},
+    "device": {"_target_": "sonocad.bundle.best_device"},
+}
+_AT_HAND = {"sonocad", "monai", "torch", "torchvision", "timm", "ignite", "numpy", *sys.stdlib_module_names}
+_PATH = re.compile(r"""(?:^|[\s'":=(])(?:/[^\s/]+/|~/|[A-Za-z]:[\\/]|\\\\\w)""")
+
+
+def public_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if key not in _PRIVATE and not SET_BY_HOSTS.fullmatch(key)}
+
+
+def public_configs(config: Config) -> dict[str, dict[str, Any]]:
+    """The train, inference and evaluate configs. Each finds the code beside it."""
+    # A model that was trained inside its bundle's folder has its settings in neither config.
+    trained, settings = trained_settings(config.root), read_record(config.root).get("settings", {})
+    changes = {"train": settings | trained if trained else {}, "inference": trained, "evaluate": {}}
+    configs = {}
+    for name, changed in changes.items():
+        content = retarget(read_json(config.folder / "configs" / f"{name}.json") | changed)
+        blanks = {key: _ANYWHERE.get(key, _blank(content[key])) for key in content.keys() & _PRIVATE}
+        content = {key: value for key, value in (content | blanks).items() if not SET_BY_HOSTS.fullmatch(key)}
+        if "initialize" in content:
+            content["initialize"] = [*FIND_CODE, *(item for item in content["initialize"] if item not in FIND_CODE)]
+        configs[name] = content
+    if problems := [problem for name, one in configs.items() for problem in _problems(f"configs/{name}.json", one)]:
+        raise Refusal(problems)
+    return configs
+
+
+def _blank(value: Any) -> Any:
+    return None if isinstance(value, str) else type(value)()
+
+
+def _problems(place: str, value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _problems(f"{place}#{key}", item)
+    elif isinstance(value, str) and _PATH.search(value):
+        yield f"{place} holds a path of this machine, which a pack must not. Remove it from the model's config."
+    elif place.endswith("#_target_") and (found := re.match(r"(\w+)\.", value)) and found[1] not in _AT_HAND:
+        yield f"{place} is {value}, and a pack carries only sonocad's code. Move it into the sonocad package."

@@ -1,0 +1,1 @@
+"""Dotted outlines: finding them, filling them and painting them out."""

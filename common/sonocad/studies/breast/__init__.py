@@ -1,0 +1,1 @@
+"""The breast study: an autoencoder, radiomics and a random forest."""

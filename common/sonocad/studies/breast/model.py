@@ -1,0 +1,162 @@
+"""The breast study's model: an autoencoder outlines the lesion, and a forest judges radiomics and latent features."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from torch import nn
+
+from sonocad.errors import Refusal
+from sonocad.heads import Classifier, Fitted, Reduction
+from sonocad.networks.export import MIRROR, STANDARDISED, Network
+from sonocad.networks.model import Model, Output, Sizes
+from sonocad.networks.texture import texture
+from sonocad.radiomics import Settings
+from sonocad.studies.breast.autoencoder import LesionAutoEncoder
+from sonocad.transforms.scene import resize, standardise
+
+FEATURE_SETS = {"conventional": ("conventional",), "deep": ("deep",), "both": ("conventional", "deep")}
+
+_LEAST_LESION = 0.001
+"""Of the scan's area. Anything smaller is a speck of the decoder's."""
+
+
+@dataclass(frozen=True)
+class Lesion:
+    probability: torch.Tensor
+    """(1, row, column) on the network's grid, all 0 if nothing was found."""
+    region: np.ndarray
+    """On the scene's grid: the largest lesion or, where none was found, the likeliest place for one."""
+    latent: torch.Tensor
+
+    @property
+    def found(self) -> bool:
+        return bool(self.probability.any())
+
+
+class BreastHead(Fitted):
+    """A forest for each feature set, and how often a scan is normal when a lesion is found and when none is."""
+
+    normal_share: torch.Tensor
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.declare("normal_share")
+        self.reductions = nn.ModuleDict({name: Reduction() for name in FEATURE_SETS["both"]})
+        self.forests = nn.ModuleDict({name: Classifier(classes) for name in FEATURE_SETS})
+
+    def forward(self, rows: Mapping[str, torch.Tensor], features: str) -> torch.Tensor:
+        reduced = [self.reductions[name](rows[name]) for name in FEATURE_SETS[features]]
+        return self.forests[features](torch.cat(reduced, 1))
+
+
+class BreastModel(Model):
+    """The forests know only lesions. Where the cohort has a normal class, that is the call when none is found.
+
+    Args:
+        encoder: "resnet18", "resnet34", or "scratch" for the paper's own network.
+        radiomics: the `sonocad.radiomics.Settings` of the conventional features.
+    """
+
+    def __init__(
+        self,
+        *,
+        encoder: str,
+        image_size: Sequence[int],
+        radiomics: Mapping[str, Any],
+        mirror: bool = True,
+        sizes: Sizes | None = None,
+    ) -> None:
+        super().__init__(sizes)
+        if not self.sizes["masks"]:
+            raise Refusal("This bundle learns from lesion masks, and the data has none. Add them, or use generalist.")
+        self.encoder, self.image_size, self.mirror = encoder, image_size, mirror
+        self.radiomics = Settings(**radiomics)
+        self.autoencoder = LesionAutoEncoder(encoder=encoder, image_size=image_size)
+        self.head = BreastHead(self.sizes["classes"])
+        self.shape_heads()
+
+    @property
+    def outputs(self) -> frozenset[Output]:
+        return frozenset(("probabilities", "mask") if self.sizes["classes"] else ("mask",))
+
+    @property
+    def empty_class(self) -> int | None:
+        """The class of a scan in which no lesion is found."""
+        return self.task.lesion_free_index
+
+    def forward(self, image: torch.Tensor, tasks: Collection[str] = ()) -> dict[str, torch.Tensor]:
+        return {"mask": self.autoencoder(image)[0]}
+
+    def networks(self) -> dict[str, Network]:
+        diagnosis = (
+            "Take the largest lesion's radiomics, and the mean of `latent` over it.",
+            "Select, scale and embed these features, and run the random forest.",
+        )
+        autoencoder = Network(
+            run=self.autoencoder,
+            shape=(1, *self.image_size),
+            takes=f"The preprocessed scan's first channel, resized, {STANDARDISED}.",
+            gives={"mask": "Logits of the lesion.", "latent": "The latent features."},
+            then=(
+                MIRROR,
+                f"The lesion is where the sigmoid of `mask` exceeds 0.5, if that is {_LEAST_LESION:.1%} of the scan.",
+                *diagnosis * ("probabilities" in self.outputs),
+            ),
+        )
+        return {"autoencoder": autoencoder}
+
+    def restart(self) -> None:
+        """Forget what the autoencoder has learnt from scans."""
+        fresh = LesionAutoEncoder(encoder=self.encoder, image_size=self.image_size, pretrained=True)
+        self.autoencoder.load_state_dict(fresh.state_dict())
+
+    @torch.no_grad()
+    def find(self, scene: torch.Tensor) -> Lesion:
+        image = standardise(resize(scene[:1], self.image_size))[None].to(self.task_json.device)
+        views = self.autoencoder(torch.cat([image, image.flip(-1)]) if self.mirror else image)
+        logits, code = ((view[0] + view[-1].flip(-1)) / 2 if self.mirror else view[0] for view in views)
+        probability = logits.sigmoid()
+        found = (probability > 0.5).float().mean() >= _LEAST_LESION
+        fine = resize(probability, scene.shape[-2:])[0].cpu().numpy()
+        parts, _ = ndimage.label(fine >= (min(0.5, fine.max()) if found else fine.max() / 2))
+        region = parts == np.bincount(parts[parts > 0]).argmax()
+        weights = F.adaptive_avg_pool2d(torch.from_numpy(region)[None].to(code), code.shape[-2:])
+        return Lesion(probability * found, region, (code * weights).sum((1, 2)) / weights.sum())
+
+    def conventional(self, scene: torch.Tensor, lesion: Lesion) -> torch.Tensor:
+        return texture(scene[0], lesion.region, self.radiomics)
+
+    def predict(self, scene: torch.Tensor, *, features: str) -> dict[str, torch.Tensor]:
+        lesion = self.find(scene)
+        if "probabilities" not in self.outputs:
+            return {"mask": lesion.probability[None]}
+        rows = {"conventional": self.conventional(scene, lesion)[None], "deep": lesion.latent[None]}
+        logits = self.with_normal(self.head(rows, features), torch.tensor([lesion.found]))
+        probabilities = self.decision(logits)
+        if self.empty_class is not None:
+            # Calibration says how sure the call is. It may not overturn the rule.
+            share = probabilities[0, self.empty_class]
+            ruled = share.clamp(max=0.49) if lesion.found else share.clamp(min=0.51)
+            probabilities = _with_share(probabilities, self.empty_class, ruled[None])
+        return {"mask": lesion.probability[None], "logits": logits, "probabilities": probabilities}
+
+    def with_normal(self, logits: torch.Tensor, found: torch.Tensor) -> torch.Tensor:
+        """From the forest's logits, which know only lesions, to those of all classes."""
+        if self.empty_class is None:
+            return logits
+        share = self.head.normal_share[found.long()].to(logits)
+        return _with_share(logits.softmax(-1), self.empty_class, share).log()
+
+
+def _with_share(probabilities: torch.Tensor, index: int, share: torch.Tensor) -> torch.Tensor:
+    """Give one class `share`, and the others the rest in their own proportions."""
+    others = probabilities.clone()
+    others[:, index] = 0
+    others *= (1 - share[:, None]) / others.sum(-1, keepdim=True)
+    others[:, index] = share
+    return others

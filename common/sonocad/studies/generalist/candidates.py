@@ -1,0 +1,141 @@
+"""From the finder's maps to candidates, and from each candidate's crop to the evidence about it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from scipy import ndimage
+from scipy.special import expit
+from skimage import measure
+
+from sonocad.cohort import Box
+from sonocad.studies.generalist.encoder import Features
+from sonocad.studies.generalist.views import Scene, View
+
+MOST_CANDIDATES, MOST_DOUBTFUL = 6, 3
+EVIDENCE = 8
+"""The length of `Finding.evidence`."""
+SHAPE = 8
+"""The length of what `shape_features` gives."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    box: Box
+    """In the scan's pixels."""
+    first_pass: np.ndarray
+    """The finder's probabilities around this candidate, and 0 elsewhere, on the finder's grid."""
+    peak: float
+    lead: float
+    """Its peak less the best other candidate's."""
+    presence: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A candidate after its crop has been redrawn."""
+
+    view: View
+    outline: np.ndarray
+    """Probabilities over the view."""
+    evidence: np.ndarray
+    """A few numbers on whether it is real. All are local to the candidate, so they hold on another scanner."""
+    descriptor: np.ndarray
+    """What it looks like, for the diagnosis."""
+
+
+def find_candidates(maps: np.ndarray, scene: Scene) -> list[Candidate]:
+    """At least one candidate, the likeliest first, from a decoder's two maps of the whole scan."""
+    where, presence = maps
+    scale = np.tile(np.divide(scene.pixels.shape, where.shape)[::-1], 2)
+    if scene.region:
+        x0, y0, x1, y1 = np.divide(scene.region, scale)
+        inside = np.zeros(where.shape, bool)
+        inside[int(y0) : int(np.ceil(y1)), int(x0) : int(np.ceil(x1))] = True
+        where = np.where(inside, where, -np.inf)
+    parts, _ = ndimage.label(where > min(-1.0, where.max() - 1.5))
+    regions = [(_top(where[parts == index], 8), index, s) for index, s in enumerate(ndimage.find_objects(parts), 1)]
+    regions.sort(key=lambda region: -region[0])
+    candidates = []
+    for rank, (peak, index, (rows, columns)) in enumerate(regions[:MOST_CANDIDATES]):
+        part = parts == index
+        if rank and (part.sum() < 6 or (rank >= MOST_DOUBTFUL and peak < 0)):
+            continue
+        rival = regions[0][0] if rank else regions[1][0] if len(regions) > 1 else -3.0
+        x0, y0, x1, y1 = np.rint(scale * (columns.start, rows.start, columns.stop, rows.stop)).astype(int).tolist()
+        first_pass = expit(where) * ndimage.binary_dilation(part, iterations=2)
+        candidates.append(Candidate((x0, y0, x1, y1), first_pass, peak, peak - rival, _top(presence[part], 8)))
+    return candidates
+
+
+def examine(candidate: Candidate, maps: np.ndarray, features: Features, view: View, scene: Scene) -> Finding:
+    """Weigh a candidate, given the refiner's two maps of its crop."""
+    rows, columns = scene.pixels.shape
+    whole = View((0, 0, columns, rows), view.size).paste(candidate.first_pass.astype(np.float32), (rows, columns))
+    first_pass = view.sample(whole, maps.shape[-1])
+    if scene.region:
+        x0, y0, x1, y1 = scene.region
+        allowed = np.zeros((rows, columns), np.float32)
+        allowed[y0:y1, x0:x1] = 1
+        maps = maps - 30 * (view.sample(allowed, maps.shape[-1]) == 0)
+    outline = cored(maps[0])
+    # The crop may show a neighbour too, which has its own candidate.
+    parts, _ = ndimage.label(outline > 0.5)
+    touched = np.unique(parts[(first_pass > 0.25) & (parts > 0)])
+    mask = np.isin(parts, touched if len(touched) else parts.flat[outline.argmax()])
+    outline = outline * ndimage.binary_dilation(mask, iterations=2)
+    evidence = [
+        candidate.peak,
+        candidate.lead,
+        candidate.presence,
+        _top(maps[1][mask], 64),
+        maps[0][mask].mean(),
+        2 * (outline * first_pass).sum() / (outline.sum() + first_pass.sum()),
+        np.log(mask.mean() * np.prod(np.subtract(view.window[2:], view.window[:2])) / (rows * columns)),
+        (outline * (1 - outline)).sum() / outline.sum(),
+    ]
+    return Finding(
+        view, outline.astype(np.float32), np.array(evidence, np.float32), describe(features, outline, view, scene)
+    )
+
+
+def cored(logits: np.ndarray) -> np.ndarray:
+    """Probabilities, raised where needed to give even the faintest target a core."""
+    return expit(logits - min(0, logits.max() - 1.5))
+
+
+def describe(features: Features, outline: np.ndarray, view: View, scene: Scene) -> np.ndarray:
+    """The crop's class token, its mean token inside the outline and along its rim, and the outline's shape."""
+    weights = torch.from_numpy(outline).float()[None]
+    inside = F.adaptive_avg_pool2d(weights, len(features.tokens))
+    rim = F.max_pool2d(inside, 3, 1, 1) + F.max_pool2d(-inside, 3, 1, 1)
+    pools = torch.cat([inside, rim]).flatten(1) + 1e-6
+    pooled = pools / pools.sum(1, keepdim=True) @ features.tokens.flatten(0, 1)
+    return np.concatenate([features.summary, pooled.flatten(), shape_features(outline, view, scene)], dtype=np.float32)
+
+
+def shape_features(outline: np.ndarray, view: View, scene: Scene) -> np.ndarray:
+    """What a radiologist looks for: orientation, irregularity, a blurred margin, and size and depth in the scan."""
+    x0, y0, x1, y1 = view.window
+    spacing = np.divide((y1 - y0, x1 - x0), outline.shape)
+    mask = outline >= min(0.5, outline.max())
+    (region,) = measure.regionprops(mask.astype(np.uint8), spacing=spacing / spacing.mean())
+    height, width = np.subtract(region.bbox[2:], region.bbox[:2]) * spacing
+    edge = np.count_nonzero(mask & ~ndimage.binary_erosion(mask))
+    return np.array(
+        [
+            np.log(height / width),
+            region.solidity,
+            region.extent,
+            region.eccentricity,
+            np.log(edge**2 / mask.sum()),
+            (outline * (1 - outline)).sum() / edge,
+            np.log(height * width / scene.pixels.size),
+            (y0 + region.bbox[0] * spacing[0]) / len(scene.pixels),
+        ]
+    )
+
+
+def _top(values: np.ndarray, count: int) -> float:
+    return float(np.sort(values)[-count:].mean())

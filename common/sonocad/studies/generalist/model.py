@@ -1,0 +1,165 @@
+"""The generalist's parts, and the steps that training and prediction share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from sonocad.heads import Logistic, Projection
+from sonocad.networks.export import Network
+from sonocad.networks.model import Model, Output, Sizes
+from sonocad.networks.precision import cpu_autocast, has_bfloat16
+from sonocad.studies.generalist.candidates import EVIDENCE, SHAPE, cored
+from sonocad.studies.generalist.decoder import SUBPIXELS, Decoder
+from sonocad.studies.generalist.encoder import Encoder, Features
+from sonocad.studies.generalist.fusion import Verdict
+
+MEMBERS = 3
+"""Each decoder is trained this many times, each time without one part of the training cases. So every training
+case has a member that never saw it, for the later stages to learn from, and new scans get the mean of all."""
+
+_COMPONENTS = 256
+
+
+class Ensemble(nn.Module):
+    """Decoders on the principal components of the backbone's tokens."""
+
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.projection = Projection(channels, _COMPONENTS)
+        self.members = nn.ModuleList(Decoder(_COMPONENTS, width=width) for _ in range(MEMBERS))
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        """In training, each member has its own batch: (member, batch, row, column, components)."""
+        if not (tokens.is_cpu and has_bfloat16()):
+            tokens = tokens.float()
+        return torch.stack([member(batch) for member, batch in zip(self.members, tokens, strict=True)])
+
+    def tokens(self, features: Features) -> torch.Tensor:
+        """What the decoders take, in a type that halves the memory of a training set."""
+        with cpu_autocast():
+            return (self.projection(features.tokens) * _COMPONENTS**0.5).bfloat16()
+
+    def exact(self, tokens: torch.Tensor) -> torch.Tensor:
+        """From the encoder's tokens to the mean of the members' maps, in float32 throughout."""
+        components = self.projection(tokens) * _COMPONENTS**0.5
+        return torch.stack([member(components) for member in self.members]).mean(0)
+
+    @torch.no_grad()
+    def maps(self, tokens: torch.Tensor, member: int | None = None) -> np.ndarray:
+        """The two maps of each view, from one member or averaged over all."""
+        members = self.members if member is None else [self.members[member]]
+        tokens = tokens.to(self.projection.mean)
+        with cpu_autocast():
+            return torch.stack([decoder(tokens) for decoder in members]).mean(0).cpu().numpy()
+
+
+class Generalist(Model):
+    """Find candidates in the whole scan, redraw and judge each from its own crop, then diagnose.
+
+    A cohort without masks gets only the diagnosis from the whole scan, and one without labels only the outlines.
+
+    Args:
+        backbone: a timm vision transformer with one class token, and `backbone_sha256` the digest of its weights.
+        blocks: the blocks whose output is used, from 0.
+        scan_size, crop_size: the sides of the views, in multiples of the backbone's patch.
+        width: channels of the decoders.
+        tuned_blocks: how many of the last blocks are fine-tuned, and so stored.
+    """
+
+    always_drawn: torch.Tensor
+    """For each class, whether all its training masks held a target."""
+
+    def __init__(
+        self,
+        *,
+        backbone: str,
+        backbone_sha256: str,
+        blocks: Sequence[int],
+        scan_size: int,
+        crop_size: int,
+        width: int,
+        tuned_blocks: int = 0,
+        sizes: Sizes | None = None,
+    ) -> None:
+        super().__init__(sizes)
+        self.scan_size, self.crop_size = scan_size, crop_size
+        self.encoder = Encoder(name=backbone, sha256=backbone_sha256, blocks=blocks, tuned_blocks=tuned_blocks)
+        channels, classes, self.outlines = self.encoder.channels, self.sizes["classes"], bool(self.sizes["masks"])
+        if self.outlines:
+            self.finder, self.refiner = Ensemble(channels, width), Ensemble(channels, width)
+            self.judge = Logistic(EVIDENCE, 2)
+        self.verdict = Verdict(
+            classes=classes,
+            scene_features=(4 + self.outlines) * channels,
+            crop_features=(3 * channels + SHAPE) * self.outlines,
+            block_width=channels // len(blocks),
+            blocks=len(blocks),
+        )
+        self.register_buffer("always_drawn", torch.zeros(classes, dtype=torch.bool))
+        # These serve only to fine-tune the backbone.
+        self.tuning_heads = nn.Linear(channels, SUBPIXELS**2 + classes) if tuned_blocks else None
+
+    @property
+    def outputs(self) -> frozenset[Output]:
+        names: dict[Output, int] = {"probabilities": self.sizes["classes"], "mask": self.outlines}
+        return frozenset(name for name, taught in names.items() if taught)
+
+    def networks(self) -> dict[str, Network]:
+        diagnosis = "Pool the tokens, and run the kernel and logistic heads for the diagnosis and for `unfamiliar`."
+        passes = [("scan", "finder", self.scan_size, "The preprocessed scan", "Pick candidates from the maps.")]
+        if self.outlines:
+            outline = "Score each candidate, and paste the best ones' first maps back into the scan."
+            passes.append(("crop", "refiner", self.crop_size, "A square around a candidate", outline))
+        networks = {}
+        for view, decoder, side, source, then in passes:
+            networks[f"{view}_encoder"] = Network(
+                run=self.encoder.exact(side),
+                input="view",
+                shape=(side, side),
+                dtype=torch.uint8,
+                takes=f"{source}, or its mirror image, as `sonocad.studies.generalist.views.Scene` renders it.",
+                gives={"tokens": "The class token, then the patches row by row."},
+                then=("Round the tokens to 8 bits, on a square-root scale.", diagnosis),
+            )
+            if self.outlines:
+                networks[decoder] = Network(
+                    run=getattr(self, decoder).exact,
+                    input="patches",
+                    shape=(side // self.encoder.patch, side // self.encoder.patch, self.encoder.channels),
+                    takes=f"The tokens of {view}_encoder without the first, as (row, column, channel).",
+                    gives={"maps": "Logits of where the target is, and of whether there is one."},
+                    then=("Average with the mirror image's maps, flipped back.", then),
+                )
+        return networks
+
+    def forward(self, inputs: torch.Tensor, tasks: Sequence[str]) -> Any:
+        """The pass of the stage that trains "finder", "refiner" or "backbone". To predict, use the inferer."""
+        if tasks[0] != "backbone" or self.tuning_heads is None:
+            return self.get_submodule(tasks[0])(inputs)
+        outputs = self.tuning_heads(self.encoder(inputs)[:, 1:]).float()
+        side = inputs.shape[-1] // self.encoder.patch
+        mask = F.pixel_shuffle(outputs[..., : SUBPIXELS**2].mT.unflatten(2, (side, side)), SUBPIXELS)
+        return {"mask": mask, "logits": outputs[..., SUBPIXELS**2 :].mean(1)}
+
+
+def describe_scene(features: Features, maps: np.ndarray | None) -> torch.Tensor:
+    """The class token, the mean token, the mean and spread in the near half, and the mean over the first pass.
+
+    The organ is mostly in the near half, and the spread there measures how mottled it is.
+    """
+    tokens = features.tokens.flatten(0, 1)
+    near = tokens[: len(tokens) // 2]
+    parts = [features.summary, tokens.mean(0), near.mean(0), near.std(0)]
+    if maps is not None:
+        weights = F.avg_pool2d(torch.from_numpy(cored(maps[0]))[None], SUBPIXELS).flatten()
+        parts.append(weights @ tokens / weights.sum())
+    return torch.cat(parts)
+
+
+def unmirror(maps: np.ndarray) -> np.ndarray:
+    """The mean of the maps of a view and of its mirror image."""
+    return (maps[0] + maps[1][..., ::-1]) / 2

@@ -1,0 +1,1 @@
+"""The Sjögren study: a dilated U-Net with joint training, and a radiomics arm."""

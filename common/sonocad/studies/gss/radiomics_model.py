@@ -1,0 +1,122 @@
+"""The Sjögren study's radiomics arm: texture features of the gland, and a classifier chosen for them."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+
+from sonocad.errors import Refusal
+from sonocad.heads import Classifier, Fitted, Reduction
+from sonocad.networks.export import STANDARDISED, Network
+from sonocad.networks.inferer import MirrorInferer
+from sonocad.networks.model import Model, Output, Sizes, region_output
+from sonocad.networks.texture import texture
+from sonocad.radiomics import Settings
+from sonocad.radiomics.names import FEATURES
+from sonocad.screen.scan_area import find_scan_area
+from sonocad.studies.gss.model import GssNet
+from sonocad.transforms.scene import IN_OUTLINE, resize, standardise
+
+# A normalised image gets this standard deviation, about that of an 8-bit scan, so that bin widths keep their sense.
+_NORMALISED_SPREAD = 50
+
+
+@cache
+def paper_settings(*, bin_width: float, normalize: bool) -> Settings:
+    """The 86 features of the paper's table 4."""
+    return Settings(
+        bin_width=bin_width,
+        normalize=normalize,
+        normalize_scale=_NORMALISED_SPREAD,
+        classes=("firstorder", "glcm", "glrlm", "glszm", "gldm"),
+        features=[f"glcm_{name}" for name in FEATURES["glcm"] if name not in ("MCC", "SumAverage")],
+    )
+
+
+def measure(
+    grey: torch.Tensor, name: str, region: np.ndarray, *, resolution: int, core: bool, bin_width: float, normalize: bool
+) -> torch.Tensor:
+    """The features of a region with that `name`.
+
+    Args:
+        resolution: the scan is shrunk to this many pixels. Texture matrices compare neighbouring pixels, so at a
+            scanner's own resolution they see speckle, and not the patches that mark the disease.
+        core: of a scan area, take only the middle of the near field, where a sonographer puts the gland.
+    """
+    rows, columns = region.shape
+    if core and name == "scan area":
+        middle = np.zeros_like(region)
+        middle[rows // 10 : rows // 2, columns // 5 : columns - columns // 5] = True
+        region = region & middle if (region & middle).any() else region
+    size = [max(2, round(side * min(1, resolution / max(rows, columns)))) for side in (rows, columns)]
+    cover = resize(region[None], size)[0].numpy()
+    image = resize(grey.cpu()[None], size)[0]
+    blank = bool(image.std() < 0.01)
+    settings = paper_settings(bin_width=bin_width, normalize=normalize and not blank)
+    return texture(image, cover >= min(0.5, cover.max()), settings)
+
+
+class Extraction(Fitted):
+    """The arguments of `measure`, which are chosen along with the classifier."""
+
+    TYPES: ClassVar = {"resolution": int, "core": bool, "bin_width": float, "normalize": bool}
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare(*self.TYPES)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: kind(self.get_buffer(name)) for name, kind in self.TYPES.items()}
+
+
+class GssRadiomics(Model):
+    """Where the cohort has masks, it also holds a `GssNet` that outlines the gland in scans that come without one."""
+
+    def __init__(self, *, filters: int, image_size: Sequence[int], sizes: Sizes | None = None) -> None:
+        super().__init__(sizes)
+        if not self.sizes["classes"]:
+            raise Refusal("The radiomics arm needs labels, and the data has none. Name their column with --label.")
+        self.image_size = image_size
+        self.segmenter = GssNet(filters=filters, scheme="segmentation") if self.sizes["masks"] else None
+        self.extraction, self.reduction, self.classifier = Extraction(), Reduction(), Classifier(self.sizes["classes"])
+        self.shape_heads()
+
+    @property
+    def outputs(self) -> frozenset[Output]:
+        return frozenset(("probabilities", "mask") if self.segmenter else ("probabilities",))
+
+    def forward(self, image: torch.Tensor, tasks: Collection[str] | None = None) -> dict[str, torch.Tensor]:
+        return self.segmenter(image, tasks) if self.segmenter else {}
+
+    def networks(self) -> dict[str, Network]:
+        if self.segmenter is None:
+            return {}
+        unet = self.segmenter.networks()["unet"]
+        takes = f"The preprocessed scan's first channel, resized, {STANDARDISED}."
+        diagnosis = "The diagnosis is no network's: radiomics of the gland, their selection, and a classifier."
+        return {"unet": replace(unet, shape=(1, *self.image_size), takes=takes, then=(*unet.then, diagnosis))}
+
+    @torch.no_grad()
+    def outline(self, scene: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The network's `mask`, if there is a network. It never sees a given mask."""
+        image = standardise(resize(scene[:1], self.image_size))[None].to(self.task_json.device)
+        return MirrorInferer()(image, self)
+
+    def region(self, scene: torch.Tensor, mask: torch.Tensor | None) -> tuple[str, np.ndarray]:
+        """The given mask, else the network's, else the `roi`, else the scan area: its name, and its pixels."""
+        grey, given = scene.cpu().numpy()
+        if (given == IN_OUTLINE).any():
+            return "given mask", given > 0
+        if mask is not None and (predicted := resize(mask[0], grey.shape)[0].cpu().numpy() > 0.5).any():
+            return "predicted mask", predicted
+        return ("roi", given > 0) if given.any() else ("scan area", find_scan_area(grey[None]))
+
+    def predict(self, scene: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = self.outline(scene)
+        name, region = self.region(scene, outputs.get("mask"))
+        logits = self.classifier(self.reduction(measure(scene[0], name, region, **self.extraction.settings)[None]))
+        return outputs | {"logits": logits, "region": region_output(name)}

@@ -1,0 +1,1 @@
+"""The salivary tumour study: transfer learning with gradual unfreezing."""

@@ -1,0 +1,1 @@
+"""The synovitis study: a detector and a grader."""

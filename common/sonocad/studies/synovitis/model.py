@@ -1,0 +1,142 @@
+"""The synovitis study's model: a detector finds the synovium, and a grader judges a window around it."""
+
+from collections.abc import Collection, Sequence
+from itertools import product
+from typing import Any
+
+import torch
+
+from sonocad.cohort import Box
+from sonocad.errors import Refusal
+from sonocad.networks.export import MIRROR, STANDARDISED, Network
+from sonocad.networks.grad_cam import classify_and_explain
+from sonocad.networks.model import Model, Output, Sizes, region_output
+from sonocad.studies.synovitis.detector import Detector, fuse_boxes
+from sonocad.studies.synovitis.grader import Grader
+from sonocad.transforms.scene import resize, standardise
+from sonocad.transforms.window import widen
+
+_LEAST_WINDOW = 0.35
+"""Of the scan's width and height. A thin synovium still needs the bones on both sides in view."""
+
+
+class SynovitisModel(Model):
+    """It has a detector if the cohort has boxes, and a grader if it has labels.
+
+    Args:
+        window_margin: what the grader sees beyond each side of a box, as shares of the box's width and height.
+        pretrained: whether the grader starts from ImageNet's weights. Only then are its `frozen_blocks` frozen.
+    """
+
+    def __init__(
+        self,
+        *,
+        detector: str,
+        backbone: str,
+        image_size: Sequence[int],
+        grader: str,
+        window_size: Sequence[int],
+        window_margin: Sequence[float],
+        pretrained: bool,
+        frozen_blocks: int,
+        sizes: Sizes | None = None,
+    ) -> None:
+        super().__init__(sizes)
+        if not (self.sizes["boxes"] or self.sizes["classes"]):
+            raise Refusal("This bundle needs boxes or grades, and the data has neither.")
+        if grader == "inception_v3" and min(window_size) < 75:
+            raise Refusal(f"The setting 'window_size' is {list(window_size)}. Inception v3 needs 75 pixels or more.")
+        self.image_size, self.window_size, self.window_margin = image_size, window_size, window_margin
+        self.pretrained = pretrained
+        self._grader_options: dict[str, Any] = {
+            "name": grader,
+            "classes": self.sizes["classes"],
+            "frozen_blocks": frozen_blocks * pretrained,
+        }
+        self.detector = (
+            Detector(kind=detector, backbone=backbone, image_size=image_size) if self.sizes["boxes"] else None
+        )
+        self.grader = Grader(**self._grader_options) if self.sizes["classes"] else None
+
+    @property
+    def outputs(self) -> frozenset[Output]:
+        parts: dict[Output, Any] = {"boxes": self.detector, "probabilities": self.grader}
+        return frozenset(name for name, part in parts.items() if part is not None)
+
+    def forward(self, image: torch.Tensor, tasks: Collection[str] = ()) -> dict[str, Any]:
+        """The grader's pass over a batch of windows."""
+        if self.grader is None:
+            return {}
+        logits, *auxiliary = self.grader(image)
+        return {"logits": logits} | ({"auxiliary": auxiliary} if auxiliary else {})
+
+    def networks(self) -> dict[str, Network]:
+        networks = {}
+        if self.detector is not None:
+            networks["detector"] = Network(
+                run=self.detector.traceable,
+                shape=(1, "rows", "columns"),
+                takes=f"The preprocessed scan's first channel, resized to {list(self.image_size)} times each of "
+                f"`scales`, {STANDARDISED}.",
+                gives={"boxes": "x0 y0 x1 y1 in the input's pixels, best first.", "box_scores": "From 0 to 1."},
+                then=("Fuse the boxes of all scales and mirror images. The best one counts from `least_score` up.",),
+            )
+        if self.grader is not None:
+            networks["grader"] = Network(
+                run=self.grader,
+                shape=(1, *self.window_size),
+                takes="The best box widened by `window_margin`, or without one the whole of the preprocessed scan's "
+                f"first channel, resized, {STANDARDISED}.",
+                gives={"logits": "Class scores before calibration."},
+                then=(MIRROR,),
+            )
+        return networks
+
+    def fetch_weights(self) -> None:
+        self.start_grader()
+
+    def start_grader(self) -> None:
+        if self.grader is not None and self.pretrained:
+            self.grader.load_state_dict(Grader(**self._grader_options, pretrained=True).state_dict())
+
+    @torch.no_grad()
+    def detect(
+        self, scene: torch.Tensor, *, mirror: bool = False, scales: Sequence[float] = (1,)
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Boxes in the scene's pixels and their scores, best first, fused over the mirror image and the `scales`."""
+        if self.detector is None:
+            return torch.zeros(0, 4), torch.zeros(0)
+        views = []
+        for scale, flipped in product(scales, (False, True)[: 1 + mirror]):
+            rows, columns = (round(side * scale) for side in self.image_size)
+            image = standardise(resize(scene[:1], (rows, columns))).to(self.task_json.device)
+            boxes, scores = (found.cpu() for found in self.detector(image.flip(-1) if flipped else image))
+            if flipped:
+                boxes[:, ::2] = columns - boxes[:, [2, 0]]
+            views.append((boxes * torch.tensor([scene.shape[-1] / columns, scene.shape[-2] / rows] * 2), scores))
+        return fuse_boxes(views)
+
+    def window(self, scene: torch.Tensor, box: Sequence[float] | None) -> Box:
+        """What the grader sees of a scene: the surroundings of `box`, or without one the whole scan area."""
+        rows, columns = scene.shape[-2:]
+        if box is None:
+            return 0, 0, columns, rows
+        return widen(
+            box, (rows, columns), margin=self.window_margin, least=(_LEAST_WINDOW * columns, _LEAST_WINDOW * rows)
+        )
+
+    def predict(
+        self, scene: torch.Tensor, *, least_score: float, mirror: bool, scales: Sequence[float]
+    ) -> dict[str, torch.Tensor]:
+        boxes, scores = self.detect(scene, mirror=mirror, scales=scales)
+        found = bool(len(scores) and scores[0] >= least_score)
+        outputs = {"boxes": boxes[None], "box_scores": scores[None], "found": torch.tensor([found])}
+        if self.grader is None:
+            return outputs
+        x0, y0, x1, y1 = self.window(scene, boxes[0].tolist() if found else None)
+        image = standardise(resize(scene[:1, y0:y1, x0:x1], self.window_size))
+        logits, within = classify_and_explain(self, image, self.grader.blocks, self.grader.head, mirror=mirror)
+        heat = torch.zeros(1, 1, *scene.shape[-2:])
+        heat[0, :, y0:y1, x0:x1] = resize(within[0], (y1 - y0, x1 - x0))
+        graded = {"logits": logits, "heat": heat, "region": region_output("detection" if found else "scan area")}
+        return graded | (outputs if self.detector is not None else {})

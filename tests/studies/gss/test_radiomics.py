@@ -1,0 +1,91 @@
+import shutil
+from collections import Counter
+
+import monai.bundle
+import numpy as np
+import pytest
+import torch
+
+from sonocad.cohort import simulate_cohort
+from sonocad.radiomics import feature_names
+from sonocad.studies.gss.radiomics_model import measure, paper_settings
+from tests.support import (
+    ROOT,
+    answers,
+    assert_same_weights,
+    movable_rows,
+    read_json,
+    read_mask,
+    read_rows,
+    sonocad,
+    weights,
+    write_rows,
+)
+
+pytestmark = pytest.mark.xdist_group("gss radiomics")
+
+SEARCH = {"bin_widths": [5, 25], "normalizations": [False], "selectors": ["all", "mrmr10"], "inner_fold_count": 3}
+SEARCH |= {"epochs": 24, "resolutions": [64, 128], "scalers": ["standard", "pca"], "classifiers": ["logistic", "svm"]}
+
+
+@pytest.fixture(scope="module")
+def rows(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("glands")
+    rows = movable_rows(simulate_cohort(folder, target="gland", patients=50, images_per_patient=1, shape=(96, 128)))
+    return [row | {"fold": index % 5} for index, row in enumerate(rows)]
+
+
+def train(rows, folder):
+    options = ["--folds=0", "--overlay=quick", "--overlay=radiomics", *(f"--set={k}={v}" for k, v in SEARCH.items())]
+    sonocad("train", "gss", write_rows(folder / "cases.csv", rows), "-o", folder / "run", *options)
+    return folder / "run"
+
+
+@pytest.fixture(scope="module")
+def run(rows, tmp_path_factory):
+    return train(rows, tmp_path_factory.mktemp("run"))
+
+
+def test_the_features_are_those_of_the_papers_table():
+    classes = [name.split("_")[1] for name in feature_names(paper_settings(bin_width=5, normalize=False))]
+    assert Counter(classes) == Counter(glcm=22, glrlm=16, gldm=14, glszm=16, firstorder=18)
+
+
+def test_it_learns_and_says_that_it_was_given_masks(run):
+    metrics = read_json(run / "metrics.json")
+    assert metrics["per_image"]["figures"]["auc"]["value"] > 0.85
+    assert "taken from the given mask in 10 images" in metrics["design"]
+    assert metrics["outlines"]["figures"]["lesion_dice"]["value"] < 0.99, "the network's outline, not the given one"
+    assert metrics["choices"]["fold 0"]["radiomics"]["classifier"] in SEARCH["classifiers"]
+    assert read_json(run / "configs" / "metadata.json")["sonocad"]["region"] == "outline"
+    assert_same_weights(monai.bundle.load("run", bundle_dir=run.parent, device="cpu").state_dict(), weights(run))
+
+
+def test_the_region_is_the_given_mask_then_the_networks(run, rows, tmp_path):
+    table = write_rows(tmp_path / "new.csv", [rows[0], rows[0] | {"mask": ""}])
+    sonocad("predict", run, table, "-o", tmp_path / "out")
+    given, predicted = read_rows(tmp_path / "out" / "predictions.csv")
+    assert (given["region"], predicted["region"]) == ("given mask", "predicted mask")
+    assert given["p_sjogren"] != predicted["p_sjogren"]
+    assert np.array_equal(*(read_mask(tmp_path / "out" / row["mask"]) for row in (given, predicted)))
+
+
+def test_without_masks_it_is_the_roi_then_the_scan_area_and_test_labels_choose_nothing(rows, tmp_path):
+    rows = [row | {"mask": "", "roi": row["roi"] * (index % 2)} for index, row in enumerate(rows)]
+    run = train(rows, tmp_path)
+    assert [row["region"] for row in read_rows(run / "predictions.csv")] == ["scan area", "roi"] * 5
+
+    # The same through MONAI's command, in the bundle's own folder, and with the test fold's labels spoilt.
+    shutil.copytree(ROOT / "bundles" / "gss" / "configs", tmp_path / "copy" / "configs")
+    spoilt = write_rows(tmp_path / "spoilt.csv", [row | ({} if row["fold"] else {"label": "healthy"}) for row in rows])
+    configs = [str(tmp_path / "copy" / "configs" / f"{name}.json") for name in ("train", "quick", "radiomics")]
+    monai.bundle.run(config_file=configs, dataset_dir=str(spoilt), **SEARCH)
+    assert answers(tmp_path / "copy") == answers(run)
+    inference = str(tmp_path / "copy" / "configs" / "inference.json")
+    monai.bundle.run(config_file=inference, dataset_dir=rows[0]["image"], output_dir=str(tmp_path / "out"))
+    assert read_rows(tmp_path / "out" / "predictions.csv")[0]["region"] == "scan area"
+
+
+def test_a_blank_scan_has_features_even_where_scans_are_normalised():
+    options = {"resolution": 64, "core": True, "bin_width": 5, "normalize": True}
+    assert measure(torch.full((90, 120), 77), "scan area", np.ones((90, 120), bool), **options).isfinite().all()
