@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from sonocad import workflows
 from sonocad.bundle import Config, locate_bundle
 from sonocad.cohort.inspection import bounding_box
 from sonocad.csv_file import write_csv
@@ -20,6 +19,9 @@ from sonocad.images import load_volume
 from sonocad.report import wording
 from sonocad.runs.scores import Scores
 from sonocad.transforms.window import widen
+from sonocad.workflows.compare import compare
+from sonocad.workflows.evaluate import evaluate
+from sonocad.workflows.train import train
 
 VARIANTS: dict[str, dict[str, Any]] = {
     "default": {"folds": "all"},
@@ -57,14 +59,14 @@ def main() -> None:
     for name, changes in VARIANTS.items():
         if not (work / name / "run.json").is_file():
             overrides = shared | changes | {"output_dir": work / name}
-            workflows.train(Config.load(locate_bundle("parotid_mri"), "train", overrides=overrides))
+            train(Config.load(locate_bundle("parotid_mri"), "train", overrides=overrides))
         show(work / name)
     show(work / "default", fold=0)
     print("seconds for five folds:", Scores.read(work / "default").facts["seconds"])
-    workflows.compare([work / name for name in VARIANTS], work / "comparison", overwrite=True)
+    compare([work / name for name in VARIANTS], work / "comparison", overwrite=True)
     table = volume_table(data / "mr_volume", work / "volume.csv")
     overrides = {"dataset_dir": table, "output_dir": work / "volume", "overwrite": True}
-    workflows.evaluate(Config.load(work / "default", "evaluate", overrides=overrides))
+    evaluate(Config.load(work / "default", "evaluate", overrides=overrides))
     show(work / "volume")
 
 

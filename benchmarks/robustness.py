@@ -70,7 +70,7 @@ def predictor(run: Path) -> Predictor:
                 picture.save(case.image, compress_level=1)
             started = time.monotonic()
             predictions = predict_cases(
-                config, model, cases, sink=lambda _, __, maps: masks.append(maps["mask"] > 0), report=lambda *_: None
+                config, model, cases, sink=lambda _, __, maps: masks.append(maps["mask"] > 0), progress=lambda *_: None
             )
         print(f"({(time.monotonic() - started) / len(cases):.2f} s a scan on {torch.get_num_threads()} threads)")
         return predictions, masks

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from sonocad import workflows
 from sonocad.bundle import Config, locate_bundle
+from sonocad.workflows.train import train
 
 _WIDTH, _GAP = 360, 8
 
@@ -15,7 +15,7 @@ _WIDTH, _GAP = 360, 8
 def main(run: Path) -> None:
     simulated = {"target": "lesion", "patients": 45, "images_per_patient": 1, "normals": True, "shape": [270, _WIDTH]}
     settings = {"output_dir": run, "simulated": simulated}
-    workflows.train(Config.load(locate_bundle("generalist"), "train", overrides=settings))
+    train(Config.load(locate_bundle("generalist"), "train", overrides=settings))
     with (run / "predictions.csv").open(encoding="utf-8-sig", newline="") as stream:
         last = {row["label"]: row["case"] for row in csv.DictReader(stream)}
     overlays = [Image.open(run / "overlays" / f"{last[label]}.png") for label in ("benign", "malignant", "normal")]

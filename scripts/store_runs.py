@@ -21,12 +21,13 @@ import torch
 from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
-from sonocad import workflows
 from sonocad.bundle import Config
 from sonocad.bundle.locate import SHIPPED
 from sonocad.bundle.run_format import FORMAT
 from sonocad.cohort import simulate_cohort
 from sonocad.files import atomic
+from sonocad.workflows.predict import predict
+from sonocad.workflows.train import train
 
 STORE = Path(__file__).resolve().parents[1] / "tests" / "stored" / f"format-{FORMAT}"
 _PERIOD = 1009
@@ -66,11 +67,11 @@ def store(name: str, overlays: list[str], folder: Path) -> None:
         if "backbone_sha256" not in config.content:
             hooks.enter_context(register_module_forward_pre_hook(lambda part, _: repeat_values(part.parameters(False))))
         hooks.enter_context(mock.patch("sonocad.networks.backbones.load_pretrained", _untrained))
-        workflows.train(config)
+        train(config)
     scans = simulate_cohort(
         folder / "scans", **config["simulated"] | {"seed": 1, "patients": 6, "images_per_patient": 1}
     )
-    workflows.predict(Config.load(run, "inference", overrides={"output_dir": folder / "predicted"}), [scans])
+    predict(Config.load(run, "inference", overrides={"output_dir": folder / "predicted"}), [scans])
     for pictures in "run/simulated", "run/overlays", "run/plots", "predicted/overlays":
         shutil.rmtree(folder / pictures, ignore_errors=True)
     (run / "report.html").unlink()

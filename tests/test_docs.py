@@ -117,7 +117,7 @@ def test_a_studys_training_commands_have_valid_settings(page):
     def vary(load, values, output):
         configs.extend(load(dict(zip(values, chosen, strict=True))) for chosen in product(*values.values()))
 
-    with mock.patch.multiple("sonocad.workflows", train=configs.append, vary=vary):
+    with mock.patch("sonocad.workflows.train.train", configs.append), mock.patch("sonocad.workflows.vary.vary", vary):
         for words in commands(page):
             if words[1] == "train":
                 sonocad(*words[1:])

@@ -7,30 +7,31 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+from rich.progress import BarColumn, TaskProgressColumn, TextColumn
+from rich.progress import Progress as Bar
 
 logger = logging.getLogger(__name__)
 
-Report = Callable[[float, str], None]
+Progress = Callable[[float, str], None]
 """Takes the share of the job that is done, and what is being done now."""
 
 SECONDS_BETWEEN_LINES = 15
 
 
 def silent(done: float, text: str) -> None:
-    """A `Report` that shows nothing."""
+    """A `Progress` that shows nothing."""
 
 
-def part(report: Report, start: float, end: float, name: str = "") -> Report:
+def subtask(progress: Progress, start: float, end: float, name: str = "") -> Progress:
     """Let a step count from 0 to 1 while it fills `start` to `end` of the whole job."""
-    return lambda done, text: report(start + done * (end - start), ", ".join(filter(None, (name, text))))
+    return lambda done, text: progress(start + done * (end - start), ", ".join(filter(None, (name, text))))
 
 
 @contextmanager
-def progress() -> Iterator[Report]:
+def show_progress() -> Iterator[Progress]:
     console = Console(stderr=True)
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    bar = Progress(
+    bar = Bar(
         *columns,
         TextColumn("{task.fields[left]}"),
         console=console,
@@ -42,7 +43,7 @@ def progress() -> Iterator[Report]:
     first: tuple[float, float] | None = None
     next_line = time.monotonic() + 2
 
-    def report(done: float, text: str) -> None:
+    def progress(done: float, text: str) -> None:
         nonlocal first, next_line
         now = time.monotonic()
         first = first or (now, done)
@@ -55,4 +56,4 @@ def progress() -> Iterator[Report]:
             next_line = now + SECONDS_BETWEEN_LINES
 
     with bar:
-        yield report
+        yield progress

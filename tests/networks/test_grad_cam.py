@@ -49,7 +49,7 @@ def test_it_points_at_a_planted_cue_on_the_original_scan_until_the_weights_are_r
 
     def maps():
         found, config = [], Config.load(tmp_path / "run", "inference")
-        predict_cases(config, model, cases, sink=lambda _, __, maps: found.append(maps["heat"]), report=silent)
+        predict_cases(config, model, cases, sink=lambda _, __, maps: found.append(maps["heat"]), progress=silent)
         return found
 
     def misses(found):

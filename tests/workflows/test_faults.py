@@ -17,9 +17,9 @@ from filelock import FileLock
 from PIL import Image
 
 from benchmarks.kills import FORK, contents, kill_in_publishing, start, survive, unmarked_cohort, watching
-from sonocad.boundary import exit_status
 from sonocad.bundle import Config, locate_bundle
 from sonocad.errors import Refusal
+from sonocad.exits import exit_status
 from sonocad.files import write_json
 from sonocad.inference import CaseEvaluator
 from sonocad.runs.output_folder import OutputFolder

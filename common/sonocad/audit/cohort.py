@@ -12,7 +12,7 @@ from sonocad.audit.signatures import Signature
 from sonocad.audit.survey import by_digest, survey_cases
 from sonocad.cohort import Case, Cohort
 from sonocad.cohort.groups import linked_groups
-from sonocad.progress import Report, part, silent
+from sonocad.progress import Progress, silent, subtask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,12 +42,12 @@ class Audit:
             case.group = group
 
 
-def audit_cohort(cohort: Cohort, *, report: Report = silent) -> Audit:
+def audit_cohort(cohort: Cohort, *, progress: Progress = silent) -> Audit:
     """Audit a cohort that `inspect_cohort` has seen. It refuses nothing, and leaves the groups as they are."""
     cases = cohort.cases
-    surveys = survey_cases(cases, report=part(report, 0, 0.9))
+    surveys = survey_cases(cases, progress=subtask(progress, 0, 0.9))
     signatures = [survey.signature for survey in surveys]
-    found = find_duplicates(signatures, [case.pixel_digest for case in cases], report=part(report, 0.9, 1))
+    found = find_duplicates(signatures, [case.pixel_digest for case in cases], progress=subtask(progress, 0.9, 1))
     # The frames of one cine are alike by nature, and share a group already.
     duplicates = [group for group in found if not _frames_of_one_file([cases[index] for index in group])]
     groups = _joined(cases, duplicates)

@@ -8,7 +8,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from sonocad.audit.comparison import align, tile_correlations
 from sonocad.audit.search import candidate_pairs
 from sonocad.audit.signatures import Signature
-from sonocad.progress import Report, silent
+from sonocad.progress import Progress, silent
 
 # The least median correlation, tiles of common tissue and agreeing landmarks. Unrelated ultrasound scans
 # stay near 0.3, but MR slices of two heads reach 0.6, so only layered scans are taken for frames of a sweep.
@@ -28,7 +28,7 @@ def are_duplicates(first: Signature, second: Signature) -> bool:
 
 
 def find_duplicates(
-    signatures: Sequence[Signature | None], digests: Sequence[str], *, report: Report = silent
+    signatures: Sequence[Signature | None], digests: Sequence[str], *, progress: Progress = silent
 ) -> list[list[int]]:
     """Groups of indices, in order. Scans with the same digest of their pixels are duplicates even when blank."""
     groups = DisjointSet(range(len(signatures)))
@@ -42,7 +42,7 @@ def find_duplicates(
     ]
     pairs = candidate_pairs([signature.landmarks for _, signature in distinct])
     for done, pair in enumerate(pairs):
-        report(done / len(pairs), "looking for duplicates")
+        progress(done / len(pairs), "looking for duplicates")
         (one, first), (other, second) = (distinct[end] for end in pair)
         if not groups.connected(one, other) and are_duplicates(first, second):
             groups.merge(one, other)

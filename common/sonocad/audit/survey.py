@@ -12,7 +12,7 @@ from sonocad.cohort import Case
 from sonocad.errors import ImageError
 from sonocad.images import load_image
 from sonocad.parallel import each
-from sonocad.progress import Report, silent
+from sonocad.progress import Progress, silent
 from sonocad.screen.marks import find_marks
 from sonocad.screen.scan_area import scan_box
 
@@ -44,12 +44,12 @@ def survey_image(image: np.ndarray) -> Survey:
     return Survey(shape=shape, signature=signature, marks=name_marks(image, box, ink, layered=signature.layered))
 
 
-def survey_cases(cases: Sequence[Case], *, report: Report = silent) -> list[Survey]:
+def survey_cases(cases: Sequence[Case], *, progress: Progress = silent) -> list[Survey]:
     """Look at inspected cases, on all cores."""
     surveys = []
     for survey in each(_survey_case, cases):
         surveys.append(survey)
-        report(len(surveys) / len(cases), "auditing the images")
+        progress(len(surveys) / len(cases), "auditing the images")
     return surveys
 
 

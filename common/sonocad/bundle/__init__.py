@@ -1,8 +1,8 @@
 """Reading a bundle: its configs, the user's settings and its trained model."""
 
 from sonocad.bundle.config import Components, Config
-from sonocad.bundle.host import best_device, find_root
 from sonocad.bundle.locate import bundle_names, locate_bundle
+from sonocad.bundle.runtime import best_device, find_root
 from sonocad.bundle.weights import load_weights, open_model
 
 __all__ = [

@@ -13,10 +13,10 @@ import yaml
 from monai.bundle import ComponentLocator, ConfigParser
 from monai.bundle.utils import merge_kv
 
-from sonocad.bundle.carried import carried_package, retarget
 from sonocad.bundle.migration import migrate
 from sonocad.bundle.run_format import require_known_format
 from sonocad.bundle.settings import IMPLIED_SETTINGS, TEXT_SETTINGS, check_settings, coerce, unknown_setting
+from sonocad.bundle.vendored import retarget, vendored_package
 from sonocad.cohort import DataOptions
 from sonocad.cohort.case import Region
 from sonocad.errors import Refusal, SonocadError, root_cause
@@ -122,7 +122,7 @@ class Config:
     def results_folder(self, name: str) -> Path:
         """`output_dir`, or by default `name` in the bundle. A pack is passed on, so nothing private goes into it."""
         beside = Path(f"{self.root.resolve()}-results")
-        return Path(self["output_dir"] or (beside if carried_package(self.root) else self.root / "eval") / name)
+        return Path(self["output_dir"] or (beside if vendored_package(self.root) else self.root / "eval") / name)
 
     @cached_property
     def metadata(self) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 import logging
 from pathlib import Path
 
-from sonocad.bundle.carried import PACKAGE, carried_package, is_running
+from sonocad.bundle.vendored import PACKAGE, is_running, vendored_package
 from sonocad.errors import Refusal
 
 logger = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def locate_bundle(name: str | Path) -> Path:
 
 
 def _introduce_pack(folder: Path) -> None:
-    if not (package := carried_package(folder)):
+    if not (package := vendored_package(folder)):
         return
     logger.warning("%s is a pack. A bundle's config can run any code, so open only packs that you trust.", folder)
     if not is_running(package):

@@ -34,7 +34,7 @@ IMPLIED_SETTINGS: dict[str, dict[str, Any]] = {
 """What each workflow takes whether or not its file lists it, so that a stored run gains a later version's options."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
-SET_BY_HOSTS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
+SET_BY_MONAI_TOOLS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
 
 _TEXT = {"type": ["string", "null"], "description": "text"}
 _PAIRS = {"type": "object", "additionalProperties": {"type": "string"}, "description": "a mapping of names"}
@@ -135,7 +135,7 @@ def check_settings(
     used = set(re.findall(r"(?:[@%]|'(?:job|before|after)': ')(\w+)", definitions))
     for key, value in content.items():
         schema = schemas.get(key) or _SHARED.get(key)
-        if key not in defaults and key not in used and not SET_BY_HOSTS.fullmatch(key):
+        if key not in defaults and key not in used and not SET_BY_MONAI_TOOLS.fullmatch(key):
             yield key, unknown_setting(key, content.keys() & used | defaults.keys())
         elif key in SET_BY_THE_RUNNER and value != defaults.get(key, value):
             yield key, f"{key!r} is filled in while the bundle runs, and cannot be set."

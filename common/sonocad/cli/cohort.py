@@ -30,12 +30,12 @@ def check(
     table: Table,
 ) -> None:
     """Audit a cohort: broken files, duplicates, leaks between folds, burned-in marks and shortcuts."""
-    from sonocad import workflows
     from sonocad.cohort import DataOptions
+    from sonocad.workflows.check import check
 
     def job() -> int:
         options = DataOptions.from_settings(table() | {"mask_value": mask_value})
-        return workflows.check(data, options, json_file=json_file, page=page, overwrite=overwrite)
+        return check(data, options, json_file=json_file, page=page, overwrite=overwrite)
 
     run(job)
 

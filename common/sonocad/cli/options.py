@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from sonocad.boundary import exit_status
 from sonocad.errors import Refusal
+from sonocad.exits import exit_status
 
 if TYPE_CHECKING:
     from sonocad.bundle import Config

@@ -31,11 +31,11 @@ def predict(
     table: Table,
 ) -> None:
     """Predict new scans, each frame of a cine by itself."""
-    from sonocad import workflows
+    from sonocad.workflows.predict import predict
 
     def job() -> int:
         options = table() | {"output_dir": output, "overwrite": overwrite, "dicom": dicom}
-        return workflows.predict(load_config(model, "inference", options, parse_settings(settings)), inputs)
+        return predict(load_config(model, "inference", options, parse_settings(settings)), inputs)
 
     run(job)
 

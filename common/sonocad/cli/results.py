@@ -29,12 +29,12 @@ def evaluate(
     table: Table,
 ) -> None:
     """Score a model on cases that it was not trained on."""
-    from sonocad import workflows
+    from sonocad.workflows.evaluate import evaluate
 
     def job() -> int:
         options = table()
         options |= {"dataset_dir": data, "output_dir": output, "overwrite": overwrite}
-        return workflows.evaluate(load_config(model, "evaluate", options, parse_settings(settings)))
+        return evaluate(load_config(model, "evaluate", options, parse_settings(settings)))
 
     run(job)
 
@@ -45,9 +45,9 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare runs case by case, with paired intervals and corrected p-values."""
-    from sonocad import workflows
+    from sonocad.workflows.compare import compare
 
-    run(lambda: workflows.compare(runs, output, overwrite=overwrite))
+    run(lambda: compare(runs, output, overwrite=overwrite))
 
 
 COMMANDS = evaluate, compare

@@ -33,12 +33,10 @@ def demo(
     """Simulate a cohort, train on it, predict new scans and write a report."""
 
     def job() -> int:
-        from sonocad import workflows
         from sonocad.bundle import locate_bundle
+        from sonocad.workflows.demo import demo
 
-        return workflows.demo(
-            locate_bundle(bundle), output, overlays=overlays or (), overrides=parse_settings(settings)
-        )
+        return demo(locate_bundle(bundle), output, overlays=overlays or (), overrides=parse_settings(settings))
 
     run(job)
 
@@ -84,7 +82,8 @@ def train(
         return together(job)
 
     def job() -> int:
-        from sonocad import workflows
+        from sonocad.workflows.train import train
+        from sonocad.workflows.vary import vary
 
         options = table() | {
             "dataset_dir": data,
@@ -103,8 +102,8 @@ def train(
             return load_config(bundle, "train", options, parse_settings(settings), more, **layers)
 
         if values := {key: parse_several(text) for key, text in parse_pairs("--vary", vary).items()}:
-            return workflows.vary(load, values, output)
-        return workflows.train(load({}))
+            return vary(load, values, output)
+        return train(load({}))
 
     run(start)
 

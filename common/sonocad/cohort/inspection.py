@@ -13,7 +13,7 @@ from sonocad.cohort.identifiers import without_zeros
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
-from sonocad.progress import Report, silent
+from sonocad.progress import Progress, silent
 
 MaskReader = Callable[[Case, Scan], np.ndarray]
 # A table may have an identifier for each side, joint or visit of one person. More show an anonymiser's placeholder.
@@ -25,11 +25,11 @@ def bounding_box(mask: np.ndarray) -> Box | None:
     return (int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1) if rows.size else None
 
 
-def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, report: Report = silent) -> None:
+def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, progress: Progress = silent) -> None:
     """Fill in each case's fault or digests, its patient where DICOM names one, and its group."""
     number_cases(cohort.cases)
     for index, case in enumerate(cohort.cases):
-        report(index / len(cohort.cases), "checking the data")
+        progress(index / len(cohort.cases), "checking the data")
         _inspect_case(case, read_mask)
     cohort.problems += _absent_label(cohort.cases, read_mask)
     if any(case.patient for case in cohort.cases):

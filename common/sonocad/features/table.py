@@ -20,7 +20,7 @@ from sonocad.errors import Refusal
 from sonocad.features.rows import Plan, measure_row, plan_row
 from sonocad.features.workers import ROWS_PER_TASK, usable_cores, workers
 from sonocad.files import atomic, write_json
-from sonocad.progress import progress
+from sonocad.progress import show_progress
 from sonocad.radiomics.names import feature_names
 from sonocad.radiomics.settings import Settings
 
@@ -76,12 +76,12 @@ def write_features(
             for case in cases
             for text in (case.name, case.patient, case.label, case.image, *case.masks, case.fault)
         )
-        with open_csv(partial, texts) as stream, progress() as report:
+        with open_csv(partial, texts) as stream, show_progress() as progress:
             stream.write(_csv_line(layout.columns))
             for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
                 stream.write(line)
                 failures += [public_failure(case, error)] if error else []
-                report(done / len(cases), "Features")
+                progress(done / len(cases), "Features")
         packages = (*_PACKAGES, *["pyradiomics"] * (settings.engine == "pyradiomics"))
         facts = {
             "sonocad": __version__,

@@ -13,7 +13,7 @@ from sonocad.cohort.case import REGIONS
 from sonocad.inference.evaluator import case_error
 from sonocad.networks import Model
 from sonocad.networks.decision import call
-from sonocad.progress import Report
+from sonocad.progress import Progress
 
 
 @dataclass(kw_only=True)
@@ -63,7 +63,7 @@ Sink = Callable[[Case, Prediction, Mapping[str, np.ndarray]], None]
 
 
 def predict_cases(
-    config: Config, model: Model, cases: Sequence[Case], *, sink: Sink, report: Report, screen: bool = False
+    config: Config, model: Model, cases: Sequence[Case], *, sink: Sink, progress: Progress, screen: bool = False
 ) -> list[Prediction]:
     """Run an inference config on `cases`, in their order. With `screen`, blank and tiny images fail."""
     predictions = [Prediction(error=case.fault) for case in cases]
@@ -81,7 +81,7 @@ def predict_cases(
             sink(cases[index], predictions[index], maps)
         except Exception as error:
             predictions[index] = Prediction(error=case_error(error, "This image's result could not be written"))
-        report(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
+        progress(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
 
     if usable:
         evaluator.run()

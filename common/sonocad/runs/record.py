@@ -13,9 +13,9 @@ from typing import Any
 
 from sonocad import __version__
 from sonocad.bundle import Config
-from sonocad.bundle.carried import PACKAGE, carried_package, rename, retarget
 from sonocad.bundle.run_format import RECORD
 from sonocad.bundle.settings import IMPLIED_SETTINGS, SET_BY_THE_RUNNER, TEXT_SETTINGS
+from sonocad.bundle.vendored import PACKAGE, rename, retarget, vendored_package
 from sonocad.cohort import Case, DataOptions
 from sonocad.evaluation.scoring import named_figures
 from sonocad.files import read_json, write_json
@@ -114,7 +114,7 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
         shutil.copytree(
             PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
         )
-    elif carried_package(config.folder):
+    elif vendored_package(config.folder):
         for file in configs.glob("*.json"):
             write_json(file, retarget(read_json(file)))
         if (file := configs / "logging.conf").is_file():

@@ -23,13 +23,13 @@ import torch
 from ignite.engine import Events
 from monai.bundle import ConfigParser
 
-from sonocad.boundary import INTERRUPTED, REFUSED
 from sonocad.bundle import Components, Config
 from sonocad.bundle.weights import save_tensors
 from sonocad.cohort import Case, Split, Task
 from sonocad.errors import Refusal, SonocadError, root_cause
+from sonocad.exits import INTERRUPTED, REFUSED
 from sonocad.networks import Model, Sizes, task_sizes
-from sonocad.progress import Report, part, silent
+from sonocad.progress import Progress, silent, subtask
 from sonocad.training.team import Team, current_team, lost_contact
 from sonocad.training.trainer import Trainer
 
@@ -40,7 +40,7 @@ _Datalists = dict[str, tuple[dict[str, Any], ...]]
 class Workspace:
     """What a config gets as `@workspace`."""
 
-    report: Report = silent
+    progress: Progress = silent
     """For a long callable to say how far it is."""
     memory: dict[Any, Any] = field(default_factory=dict)
     """Shared by the stages of one model. A resume starts it empty, so it holds only what can be worked out again."""
@@ -87,7 +87,7 @@ def fit_model(
     earlier: Model | None,
     checkpoint: Path,
     cache_dir: Path,
-    report: Report,
+    progress: Progress,
 ) -> Fit:
     """Train one model on `split.train`, from `checkpoint` if that exists. It never sees `split.test`."""
     fit = Fit.load(config, checkpoint) if checkpoint.is_file() else Fit(_new_model(config, task, earlier))
@@ -96,17 +96,17 @@ def fit_model(
         stage, costs = stages[index], np.cumsum([0, *(stage.get("cost", 1) for stage in stages)])
         seed = int(np.random.SeedSequence([config["seed"], index]).generate_state(1)[0])
         torch.manual_seed(seed)
-        step = part(report, costs[index] / costs[-1], costs[index + 1] / costs[-1], stage["name"])
+        step = subtask(progress, costs[index] / costs[-1], costs[index + 1] / costs[-1], stage["name"])
         components = _stage_components(config, fit.model, data, stage, cache_dir, workspace)
-        workspace.report = silent
+        workspace.progress = silent
         if "before" in stage and not fit.trainer:
             components[stage["before"]]()
         if isinstance(job := components[stage["job"]], Trainer):
             job.seed = seed
-            _watch(job, fit, stage=stage, checkpoint=checkpoint, report=step)
+            _watch(job, fit, stage=stage, checkpoint=checkpoint, progress=step)
             _train(job, fit, config=config, data=data, stage=stage)
         else:
-            workspace.report = step
+            workspace.progress = step
             fit.choices |= job() or {}
         if "after" in stage:
             fit.choices |= components[stage["after"]]() or {}
@@ -166,12 +166,12 @@ def _stage_components(
     return config.build(network=model, stage=stage, cache_dir=cache_dir, workspace=workspace, **data)
 
 
-def _watch(trainer: Trainer, fit: Fit, *, stage: dict[str, Any], checkpoint: Path, report: Report) -> None:
+def _watch(trainer: Trainer, fit: Fit, *, stage: dict[str, Any], checkpoint: Path, progress: Progress) -> None:
     state, name = trainer.state, stage["name"]
 
     @trainer.on(Events.ITERATION_COMPLETED)
     def show() -> None:
-        report(
+        progress(
             state.iteration / (state.max_epochs * state.epoch_length),
             f"epoch {state.epoch} of {state.max_epochs}",
         )

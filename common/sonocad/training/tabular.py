@@ -9,7 +9,7 @@ from monai.data import Dataset
 
 from sonocad.heads.selection import impurity_decrease
 from sonocad.parallel import each
-from sonocad.progress import Report
+from sonocad.progress import Progress
 
 Measured = TypeVar("Measured")
 
@@ -17,13 +17,13 @@ MOST_IMPORTANCES = 12
 
 
 def measure_rows(
-    dataset: Dataset, rows: Sequence[int], measure: Callable[[torch.Tensor], Measured], report: Report
+    dataset: Dataset, rows: Sequence[int], measure: Callable[[torch.Tensor], Measured], progress: Progress
 ) -> list[Measured]:
     """`measure` of the preprocessed image of each of `rows`, on all cores."""
     results = []
     for result in each(lambda row: measure(torch.as_tensor(dataset[row]["image"]).as_subclass(torch.Tensor)), rows):
         results.append(result)
-        report(0.7 * len(results) / len(rows), "features")
+        progress(0.7 * len(results) / len(rows), "features")
     return results
 
 
@@ -32,12 +32,12 @@ def rows_with_label(dataset: Dataset) -> list[int]:
 
 
 def labelled_rows(
-    dataset: Dataset, measure: Callable[[torch.Tensor], Measured], report: Report
+    dataset: Dataset, measure: Callable[[torch.Tensor], Measured], progress: Progress
 ) -> tuple[list[Measured], torch.Tensor, np.ndarray]:
     """The measures, labels and groups of the rows that have a label."""
     rows = rows_with_label(dataset)
     labels, groups = ([dataset.data[row][key] for row in rows] for key in ("label", "group"))
-    return measure_rows(dataset, rows, measure, report), torch.tensor(labels), np.array(groups)
+    return measure_rows(dataset, rows, measure, progress), torch.tensor(labels), np.array(groups)
 
 
 def top_importances(rows: torch.Tensor, labels: torch.Tensor, names: Sequence[str], *, seed: int) -> dict[str, Any]:

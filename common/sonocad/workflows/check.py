@@ -15,7 +15,7 @@ from sonocad.cohort import Case, Cohort, DataOptions, assign_folds, inspect_coho
 from sonocad.cohort.identifiers import spellings, without_zeros
 from sonocad.errors import Refusal
 from sonocad.files import write_json
-from sonocad.progress import part, progress
+from sonocad.progress import show_progress, subtask
 from sonocad.transforms import reference_mask
 
 logger = logging.getLogger(__name__)
@@ -36,9 +36,9 @@ def check(
     cohort = read_cohort(data, options, quiet=True)
     if problems := list(_output_problems(cohort, json_file, page, overwrite=overwrite)):
         raise Refusal(problems)
-    with progress() as report:
-        inspect_cohort(cohort, read_mask=reference_mask, report=part(report, 0, 0.3))
-        audit = audit_cohort(cohort, report=part(report, 0.3, 1))
+    with show_progress() as progress:
+        inspect_cohort(cohort, read_mask=reference_mask, progress=subtask(progress, 0, 0.3))
+        audit = audit_cohort(cohort, progress=subtask(progress, 0.3, 1))
     audit.join_groups(cohort.cases)
     audit = replace(audit, findings=[*audit.findings, *_of_training(cohort), *_of_spelling(cohort)])
     _log(cohort, audit)

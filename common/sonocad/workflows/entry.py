@@ -8,15 +8,14 @@ from typing import Any
 
 from monai.bundle import ConfigParser, ConfigWorkflow
 
-from sonocad import workflows
-from sonocad.boundary import exit_status
 from sonocad.bundle import Config
-from sonocad.bundle.carried import PACKAGE, is_running
 from sonocad.bundle.config import trained_settings
-from sonocad.bundle.host import bundle_folder, running_workflow
 from sonocad.bundle.run_format import require_known_format
+from sonocad.bundle.runtime import bundle_folder, running_workflow
 from sonocad.bundle.settings import TEXT_SETTINGS, as_typed
+from sonocad.bundle.vendored import PACKAGE, is_running
 from sonocad.errors import Refusal
+from sonocad.exits import exit_status
 
 
 def initialize() -> None:
@@ -41,16 +40,22 @@ def initialize() -> None:
 
 
 def train() -> None:
-    _run(workflows.train, "train", "train")
+    from sonocad.workflows.train import train
+
+    _run(train, "train", "train")
 
 
 def predict() -> None:
-    _run(workflows.predict, "inference", "inference")
+    from sonocad.workflows.predict import predict
+
+    _run(predict, "inference", "inference")
 
 
 def evaluate() -> None:
+    from sonocad.workflows.evaluate import evaluate
+
     # The zoo stacks evaluate.json on train.json. Here that is allowed, and not needed.
-    _run(workflows.evaluate, "evaluate", "train", "inference", "evaluate")
+    _run(evaluate, "evaluate", "train", "inference", "evaluate")
 
 
 def _require_readable(folder: Path) -> int:

@@ -12,7 +12,7 @@ from sonocad.errors import Refusal
 from sonocad.files import write_json
 from sonocad.inference import predict_cases
 from sonocad.networks import Model
-from sonocad.progress import progress
+from sonocad.progress import show_progress
 from sonocad.report import CaseFiles
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, data_fingerprint, read_record, recorded_options
@@ -54,10 +54,10 @@ def evaluate(config: Config) -> int:
     }
     if not trained_on:
         facts["cautions"] += ["The model came without its record of training cases, so it may have seen some of these."]
-    with output.claim(), progress() as report:
+    with output.claim(), show_progress() as progress:
         output.clear_work()
         started, sink = time.monotonic(), CaseFiles(output.staging, model.task, score=True, region=config.region)
-        predictions = predict_cases(config, model, cases, sink=sink, report=report, screen=True)
+        predictions = predict_cases(config, model, cases, sink=sink, progress=progress, screen=True)
         metrics = write_results(
             output.staging,
             config,

@@ -5,7 +5,7 @@ from sonocad.cohort import Cohort, inspect_cohort
 from sonocad.cohort.case import Region
 from sonocad.errors import ImageError
 from sonocad.images import require_picture
-from sonocad.progress import progress
+from sonocad.progress import show_progress
 from sonocad.transforms import reference_mask
 from sonocad.workflows.regions import require_regions
 
@@ -21,8 +21,8 @@ def examine(cohort: Cohort, region: Region, *, training: bool) -> Audit:
 
 def open_cases(cohort: Cohort, region: Region, *, training: bool) -> None:
     """The quick half of `examine`, which finds all faulty rows."""
-    with progress() as report:
-        inspect_cohort(cohort, read_mask=reference_mask, report=report)
+    with show_progress() as progress:
+        inspect_cohort(cohort, read_mask=reference_mask, progress=progress)
     if training:
         cohort.leave_out("with neither a label nor a mask", lambda case: not (case.label or case.has_mask or case.box))
         for case in cohort.cases:
@@ -35,8 +35,8 @@ def open_cases(cohort: Cohort, region: Region, *, training: bool) -> None:
 
 
 def audit_cases(cohort: Cohort) -> Audit:
-    with progress() as report:
-        audit = audit_cohort(cohort, report=report)
+    with show_progress() as progress:
+        audit = audit_cohort(cohort, progress=progress)
     audit.join_groups(cohort.cases)
     for case, marks in zip(cohort.cases, audit.marks, strict=True):
         case.marks = marks

@@ -15,7 +15,7 @@ from sonocad.files import file_digest, write_json
 from sonocad.inference import Reading, predict_cases, readings
 from sonocad.integrations.dicom import Maker, export_dicom, missing_extra
 from sonocad.networks import Model
-from sonocad.progress import Report, part, progress
+from sonocad.progress import Progress, show_progress, subtask
 from sonocad.report import CaseFiles, write_cines, write_predictions
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, bundle_name, recorded_options
@@ -49,14 +49,14 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     find_regions(cases, config.region)
     if problems := output.threats_to(cases, inputs) + unsuitable_inputs(config, model, cases):
         raise Refusal(problems)
-    with output.claim(), progress() as report:
+    with output.claim(), show_progress() as progress:
         output.clear_work()
         sink = CaseFiles(output.staging, model.task, score=False)
         share = 0.9 if config["dicom"] else 1
-        predictions = predict_cases(config, model, cases, sink=sink, report=part(report, 0, share), screen=True)
+        predictions = predict_cases(config, model, cases, sink=sink, progress=subtask(progress, 0, share), screen=True)
         images = readings(cases, predictions, model.task)
         if config["dicom"]:
-            _export(config, model, images, output.staging, part(report, share, 1))
+            _export(config, model, images, output.staging, subtask(progress, share, 1))
         if cines := [image for image in images if len(image.rows) > 1]:
             write_cines(output.staging / "cines.csv", cines, model=model)
         write_predictions(output.staging / "predictions.csv", cases, predictions, model=model)
@@ -80,7 +80,7 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     return log_failures(cases, predictions)
 
 
-def _export(config: Config, model: Model, images: Sequence[Reading], folder: Path, report: Report) -> None:
+def _export(config: Config, model: Model, images: Sequence[Reading], folder: Path, progress: Progress) -> None:
     maker = Maker(bundle=bundle_name(config), digest=file_digest(config.root / WEIGHTS), simulated=model.task.simulated)
     others = 0
     for done, image in enumerate(images, 1):
@@ -88,7 +88,7 @@ def _export(config: Config, model: Model, images: Sequence[Reading], folder: Pat
         guided = bool(given.get("roi") or given.get("outline"))
         if image.predicted:
             others += not export_dicom(folder, image, maker=maker, guided=guided)
-        report(done / len(images), "DICOM output")
+        progress(done / len(images), "DICOM output")
     if others:
         logger.warning("%d inputs are not DICOM, so they get no DICOM output.", others)
 

@@ -1,16 +1,12 @@
 """The files of a finished run."""
 
-from dataclasses import asdict
 from typing import Any
 
-from sonocad.bundle.config import MODEL_SETTINGS
-from sonocad.bundle.run_format import FORMAT, RECORD
-from sonocad.bundle.weights import WEIGHTS, save_tensors
 from sonocad.evaluation.diagnosis import Scored
-from sonocad.files import write_json
 from sonocad.networks import Model
 from sonocad.runs.output_folder import OutputFolder
-from sonocad.runs.record import base_record, bundle_name, data_fingerprint, export_bundle, user_settings
+from sonocad.runs.record import base_record, data_fingerprint, user_settings
+from sonocad.runs.storage import store_model
 from sonocad.runs.trained_on import TrainedOn
 from sonocad.workflows.examine import audit_facts
 from sonocad.workflows.plan import FINAL, Plan
@@ -44,29 +40,17 @@ def write_run(plan: Plan, output: OutputFolder, model: Model, pairs: Scored, res
         seconds=sum(result["seconds"] for name, result in results.items() if name != FINAL),
         facts=facts,
     )
-    if output.in_place:
-        write_json(folder / MODEL_SETTINGS, config.model_settings(model.fitted_sizes()))
-    else:
-        export_bundle(config, model, metrics, folder)
-    kept, device = plan.models[plan.kept], next(model.buffers()).device.type
+    kept = plan.models[plan.kept]
     inherited = (plan.start and plan.start.trained_on) or TrainedOn()
     inherited.plus([*kept.train, *kept.validation], plan.audit.signatures).write(folder)
-    save_tensors(folder / WEIGHTS, model.cpu().state_dict())
     record = {
-        "format": FORMAT,
-        "bundle": bundle_name(config),
-        "task": asdict(model.task),
-        "outputs": sorted(model.outputs),
         "model": plan.kept,
-        "seed": config["seed"],
-        "settings": settings,
         "data_fingerprint": data_fingerprint(plan.cohort.cases),
         "job_digest": plan.digest,
         "started_from": plan.start and plan.start.digest,
-        "device": device,
         "seconds": {name: result["seconds"] for name, result in results.items()},
     }
-    write_json(folder / RECORD, record | base_record(only_simulated=plan.only_simulated))
+    store_model(output, config, model, metrics=metrics, facts=record | base_record(only_simulated=plan.only_simulated))
 
 
 def _design(plan: Plan, tested: int) -> str:

@@ -16,7 +16,7 @@ from sonocad.errors import Refusal, SonocadError
 from sonocad.evaluation.scoring import diagnosed
 from sonocad.files import read_json, sync_tree, write_json
 from sonocad.inference import Prediction, predict_cases
-from sonocad.progress import Report, part, progress
+from sonocad.progress import Progress, show_progress, subtask
 from sonocad.report import CaseFiles
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import bundle_name, read_record
@@ -120,9 +120,9 @@ class _Run:
         # The first model may fill caches for the others, which the time left has to allow for.
         first_cost = self.config.extension.get("first_model_cost", 1)
         shares = np.cumsum([0, *(size * first_cost for size in sizes[:1]), *sizes[1:]])
-        with progress() as report:
+        with show_progress() as progress:
             for index, name in enumerate(left):
-                self._fit(name, part(report, shares[index] / shares[-1], shares[index + 1] / shares[-1], name))
+                self._fit(name, subtask(progress, shares[index] / shares[-1], shares[index + 1] / shares[-1], name))
         shutil.rmtree(self.cache, ignore_errors=True)
 
     def publish(self) -> None:
@@ -144,7 +144,7 @@ class _Run:
     def _file(self, name: str, suffix: str) -> Path:
         return self.output.work / f"{_stem(name)}{suffix}"
 
-    def _fit(self, name: str, report: Report) -> None:
+    def _fit(self, name: str, progress: Progress) -> None:
         started, split = time.monotonic(), self.splits[name]
         fit = fit_model(
             self.config,
@@ -153,7 +153,7 @@ class _Run:
             earlier=self.plan.start.model if self.plan.start else None,
             checkpoint=self._file(name, ".pt"),
             cache_dir=self.cache,
-            report=part(report, 0, 0.96),
+            progress=subtask(progress, 0, 0.96),
         )
         # Test cases go through the inference config, exactly as new scans will.
         inference = Config.load(self.config.folder, "inference")
@@ -161,7 +161,7 @@ class _Run:
             self.config.model_settings(fit.model.fitted_sizes()) | {"device": self.config["device"]}
         )
         sink = CaseFiles(self.output.staging, fit.model.task, score=True, region=self.config.region)
-        predictions = predict_cases(inference, fit.model, split.test, sink=sink, report=part(report, 0.96, 1))
+        predictions = predict_cases(inference, fit.model, split.test, sink=sink, progress=subtask(progress, 0.96, 1))
         if errors := [prediction.error for prediction in predictions if prediction.failed]:
             raise SonocadError(f"{errors[0]} Then give the same command again.")
         sync_tree(self.output.staging)  # The next file says that the masks and overlays are there.

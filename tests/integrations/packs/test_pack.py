@@ -14,12 +14,12 @@ import yaml
 from huggingface_hub import ModelCard
 from markdown_it import MarkdownIt
 
-from sonocad import workflows
 from sonocad.bundle import Config, open_model
-from sonocad.bundle.carried import PACKAGE, carried_package
 from sonocad.bundle.locate import READY
+from sonocad.bundle.vendored import PACKAGE, vendored_package
 from sonocad.integrations.packs import zoo
 from sonocad.integrations.packs.card import as_text
+from sonocad.workflows.predict import predict
 from tests.integrations.packs.checks import assert_true_shapes, assert_true_waivers
 from tests.integrations.packs.environment import clean_python, closure
 from tests.support import (
@@ -63,8 +63,8 @@ def test_the_card_has_the_figures_and_hugging_face_reads_it(pack, tiny_run):
     assert (hub.data.library_name, hub.data.license, hub.text) == ("monai", "apache-2.0", card(pack))
 
 
-def test_the_carried_code_is_whole_and_imports_only_the_requirements(pack):
-    package, owners = carried_package(pack), packages_distributions()
+def test_the_vendored_code_is_whole_and_imports_only_the_requirements(pack):
+    package, owners = vendored_package(pack), packages_distributions()
     assert not {"ready", "_bundles", "cli"} & {file.name for file in package.iterdir()}
     for folder in (PACKAGE / file.name for file in package.iterdir() if file.is_dir() and file.name != "__pycache__"):
         for file in (file for file in folder.rglob("*") if file.is_file() and "__pycache__" not in file.parts):
@@ -110,11 +110,11 @@ for number, pack in enumerate(packs):
 
 def test_packs_of_two_versions_each_run_their_own_code_in_one_process(pack, other_version, small_cohort, tmp_path):
     table = write_rows(tmp_path / "cases.csv", movable_rows(small_cohort)[:2])
-    assert [file.name for file in sorted(carried_package(other_version).iterdir())] == [
-        file.name for file in sorted(carried_package(pack).iterdir()) if file.name != "__pycache__"
+    assert [file.name for file in sorted(vendored_package(other_version).iterdir())] == [
+        file.name for file in sorted(vendored_package(pack).iterdir()) if file.name != "__pycache__"
     ]
     edited = shutil.copytree(pack, tmp_path / "edited")
-    (carried_package(edited) / "networks" / "gss.py").write_text("")
+    (vendored_package(edited) / "networks" / "gss.py").write_text("")
     said = clean_python(pack, tmp_path)("-c", TWO_PACKS, table, pack, other_version, pack, edited, status=1)
     assert "which Python has already imported" in said and not (tmp_path / "3").exists()
     first, other, again = (answers(tmp_path / str(number)) for number in range(3))
@@ -166,7 +166,7 @@ def test_a_run_that_a_packs_code_trained_takes_that_code_along_and_is_no_pack(pa
     monai.bundle.run(
         config_file=str(pack / "configs" / "train.json"), dataset_dir=str(small_cohort), output_dir=str(run)
     )
-    assert carried_package(run).name == carried_package(pack).name
+    assert vendored_package(run).name == vendored_package(pack).name
     assert_same_weights(monai.bundle.load("gss", bundle_dir=tmp_path).state_dict(), weights(run))
     assert "is no pack" in sonocad("pack", run, "-o", tmp_path, "--overwrite", status=2)
     sonocad("pack", run, "-o", tmp_path / "again")
@@ -226,7 +226,7 @@ def test_the_makers_words_reach_every_file_as_text(texts, tiny_run, tmp_path, ca
     sonocad("pack", tiny_run, "-o", tmp_path, *options)
     pack = tmp_path / "my_model"
     assert (tmp_path / "my_model_v2.0.1.zip").is_file() and (pack / "LICENSE").read_text() == "For research only."
-    assert "Apache License" in (carried_package(pack) / "LICENSE").read_text()
+    assert "Apache License" in (vendored_package(pack) / "LICENSE").read_text()
     assert TEXTS[4] in (pack / "docs" / "data_license.txt").read_text(encoding="utf-8")
     assert all(as_text(text.replace("@#", "@ #")) in card(pack) for text in texts)
     assert ModelCard.load(pack / "README.md").data.license == "other"
@@ -258,7 +258,7 @@ def test_large_weights_are_listed_with_their_hash(tiny_run, tmp_path, monkeypatc
 def test_results_in_a_pack_survive_an_overwrite_and_are_not_passed_on(tiny_run, tmp_path):
     sonocad("pack", tiny_run, "-o", tmp_path)
     first = (tmp_path / "gss_v0.1.0.zip").read_bytes()
-    for file in tmp_path / "gss" / "eval" / "mine.csv", carried_package(tmp_path / "gss") / "__pycache__" / "a.pyc":
+    for file in tmp_path / "gss" / "eval" / "mine.csv", vendored_package(tmp_path / "gss") / "__pycache__" / "a.pyc":
         file.parent.mkdir()
         file.write_text("private")
     subprocess.run(["git", "init", "-q"], cwd=tmp_path / "gss", check=True)
@@ -282,6 +282,6 @@ def test_refusals(pack, tiny_run, tmp_path):
 def test_by_default_no_result_goes_into_a_pack(tiny_run, small_cohort, tmp_path):
     sonocad("pack", tiny_run, "-o", tmp_path)
     before = set((tmp_path / "gss").rglob("*"))
-    workflows.predict(Config.load(tmp_path / "gss", "inference"), [small_cohort])
+    predict(Config.load(tmp_path / "gss", "inference"), [small_cohort])
     assert set((tmp_path / "gss").rglob("*")) == before
     assert (tmp_path / "gss-results" / "predictions" / "predictions.csv").is_file()

@@ -16,9 +16,9 @@ from fastapi import HTTPException
 from monailabel.interfaces.app import MONAILabelApp
 
 from sonocad import __version__
-from sonocad.boundary import exit_status
 from sonocad.cohort import Case
 from sonocad.errors import Refusal
+from sonocad.exits import exit_status
 from sonocad.files import read_json
 from sonocad.images import read_header
 from sonocad.inference import Prediction

@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from sonocad import workflows
 from sonocad.bundle import Config
 from sonocad.bundle.config import MODEL_SETTINGS
 from sonocad.cohort import read_cohort
@@ -16,6 +15,8 @@ from sonocad.evaluation.scoring import named_figures
 from sonocad.files import read_json, write_json
 from sonocad.integrations.monai_label.folder import LabelFolder
 from sonocad.runs.record import read_record, recorded_options
+from sonocad.workflows.evaluate import evaluate
+from sonocad.workflows.train import train
 
 logger = logging.getLogger(__name__)
 
@@ -44,12 +45,12 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
     settings |= app["settings"] | {"dataset_dir": str(table), "output_dir": str(run), "overwrite": True}
     config = training_config(start, app["overlays"], settings)
     try:
-        workflows.train(config)
+        train(config)
     except Refusal as refusal:
         if not all("`start_from`" in problem for problem in refusal.problems):
             raise
         logger.info("The starting model cannot be fine-tuned on these scans, so the new one learns from them alone.")
-        workflows.train(config := config.updated({"start_from": None}))
+        train(config := config.updated({"start_from": None}))
     metrics = read_json(run / "metrics.json")
     summary = {
         "run": run.name,
@@ -73,7 +74,7 @@ def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, 
     merged = {case.label: case.label for case in read_cohort(table).cases if case.label}  # already, so not again
     settings = {"dataset_dir": table, "output_dir": output, "mask_value": mask_value, "merge": merged}
     try:
-        workflows.evaluate(Config.load(model, "evaluate", overrides=settings))
+        evaluate(Config.load(model, "evaluate", overrides=settings))
     except Refusal as refusal:
         logger.info("The starting model is not scored. %s", refusal)
         return None

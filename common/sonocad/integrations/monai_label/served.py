@@ -49,7 +49,7 @@ class ServedModel:
         def keep(case: Case, prediction: Prediction, maps: Mapping[str, np.ndarray]) -> None:
             masks.append(maps["mask"] > 0 if "mask" in maps else None)
 
-        (prediction,) = predict_cases(self.config, self.model, cases, sink=keep, report=silent, screen=True)
+        (prediction,) = predict_cases(self.config, self.model, cases, sink=keep, progress=silent, screen=True)
         if prediction.failed:
             raise ImageError(prediction.error)
         return prediction, masks[0]

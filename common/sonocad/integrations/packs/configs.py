@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sonocad.bundle import Config
-from sonocad.bundle.carried import retarget
 from sonocad.bundle.config import trained_settings
-from sonocad.bundle.settings import SET_BY_HOSTS, TEXT_SETTINGS
+from sonocad.bundle.settings import SET_BY_MONAI_TOOLS, TEXT_SETTINGS
+from sonocad.bundle.vendored import retarget
 from sonocad.errors import Refusal
 from sonocad.files import read_json
 from sonocad.runs.record import OF_THE_MACHINE, read_record
@@ -32,7 +32,9 @@ _PATH = re.compile(r"""(?:^|[\s'":=(])(?:/[^\s/]+/|~/|[A-Za-z]:[\\/]|\\\\\w)""")
 
 
 def public_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in settings.items() if key not in _PRIVATE and not SET_BY_HOSTS.fullmatch(key)}
+    return {
+        key: value for key, value in settings.items() if key not in _PRIVATE and not SET_BY_MONAI_TOOLS.fullmatch(key)
+    }
 
 
 def public_configs(config: Config) -> dict[str, dict[str, Any]]:
@@ -44,7 +46,7 @@ def public_configs(config: Config) -> dict[str, dict[str, Any]]:
     for name, changed in changes.items():
         content = retarget(read_json(config.folder / "configs" / f"{name}.json") | changed)
         blanks = {key: _ANYWHERE.get(key, _blank(content[key])) for key in content.keys() & _PRIVATE}
-        content = {key: value for key, value in (content | blanks).items() if not SET_BY_HOSTS.fullmatch(key)}
+        content = {key: value for key, value in (content | blanks).items() if not SET_BY_MONAI_TOOLS.fullmatch(key)}
         if "initialize" in content:
             content["initialize"] = [*FIND_CODE, *(item for item in content["initialize"] if item not in FIND_CODE)]
         configs[name] = content

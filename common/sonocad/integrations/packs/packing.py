@@ -16,9 +16,9 @@ import yaml
 
 from sonocad import __version__
 from sonocad.bundle import Config
-from sonocad.bundle.carried import carried_name, carried_package, rename, retarget, sources
 from sonocad.bundle.locate import READY, SHIPPED
 from sonocad.bundle.run_format import RECORD
+from sonocad.bundle.vendored import rename, retarget, sources, vendored_name, vendored_package
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.errors import Refusal
 from sonocad.files import atomic, file_digest, read_json
@@ -73,7 +73,7 @@ def pack(config: Config, output: Path, about: About, *, overwrite: bool = False)
 
 def _is_pack(folder: Path) -> bool:
     """A run that a pack's code has trained carries that code too, and with it the private files of any run."""
-    return bool(carried_package(folder)) and not (folder / trained_on.FILE).exists()
+    return bool(vendored_package(folder)) and not (folder / trained_on.FILE).exists()
 
 
 def _ready_model(root: Path) -> Path | None:
@@ -84,7 +84,7 @@ def _ready_model(root: Path) -> Path | None:
 
 def _files(config: Config, model: Model, about: About, ready: Path | None) -> dict[str, bytes]:
     """All of a pack. Each file is made afresh from named parts, so nothing else in the model's folder can get in."""
-    root, package, record = config.root, carried_name(), read_record(config.root)
+    root, package, record = config.root, vendored_name(), read_record(config.root)
     configs, settings = public_configs(config), public_settings(record.get("settings", {}))
     scored = (ready or root) / "metrics.json"
     metrics = public_metrics(read_json(scored), record.get("settings", {})) if scored.is_file() else {}
@@ -176,7 +176,7 @@ def _weights(model: Model) -> bytes:
 
 def _write(files: Mapping[str, bytes], folder: Path, archive: Path) -> None:
     """An earlier pack's own files are replaced. Any others in its folder stay there, and out of the zip."""
-    if earlier := carried_package(folder):
+    if earlier := vendored_package(folder):
         for name in WEIGHTS, _LARGE_FILES, "metrics.json", RECORD, TEMPLATE:
             (folder / name).unlink(missing_ok=True)
         shutil.rmtree(earlier)

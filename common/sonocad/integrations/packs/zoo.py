@@ -18,7 +18,7 @@ _ENGINES = ("bm3d", "pyradiomics")
 
 
 def requirements(configs: Mapping[str, Any]) -> dict[str, str]:
-    """What the carried code imports, and any optional engine that the configs choose, at the versions in use."""
+    """What the vendored code imports, and any optional engine that the configs choose, at the versions in use."""
     lines = (line for line in metadata.requires("sonocad") or () if "extra ==" not in line)
     names = {re.split(r"[^\w-]", line)[0] for line in lines} - _FOR_THE_COMMAND
     names |= {engine for engine in _ENGINES if f'"{engine}"' in json.dumps(configs)}

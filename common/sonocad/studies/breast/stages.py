@@ -59,7 +59,7 @@ class CrossFit:
             return (lesion := network.find(scene)).found, network.conventional(scene, lesion)
 
         rows = [row for row, item in enumerate(self.items) if self.parts[row] == part and item["label"] >= 0]
-        measured = measure_rows(self.dataset, rows, measure, self.workspace.report)
+        measured = measure_rows(self.dataset, rows, measure, self.workspace.progress)
         self.workspace.saved.setdefault("held out", {}).update(zip(rows, measured, strict=True))
 
 
@@ -81,7 +81,7 @@ def fit_forests(
         forest: the values to try for arguments of scikit-learn's `RandomForestClassifier`.
     """
     head, device = network.eval().head, network.task_json.device
-    latent, labels, groups = labelled_rows(dataset, lambda scene: network.find(scene).latent.cpu(), workspace.report)
+    latent, labels, groups = labelled_rows(dataset, lambda scene: network.find(scene).latent.cpu(), workspace.progress)
     held_out = [pair for _, pair in sorted(workspace.saved["held out"].items())]
     found = torch.tensor([was_found for was_found, _ in held_out])
     rows = {"conventional": torch.stack([values for _, values in held_out]), "deep": torch.stack(latent).double()}

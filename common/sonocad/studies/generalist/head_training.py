@@ -9,7 +9,7 @@ import torch.nn.functional as F
 
 from sonocad.heads import KernelRidge, Projection
 from sonocad.networks.decision import Threshold
-from sonocad.progress import part
+from sonocad.progress import subtask
 from sonocad.studies.generalist.candidates import EVIDENCE, SHAPE, cored, describe, examine
 from sonocad.studies.generalist.fusion import Scores
 from sonocad.studies.generalist.inferer import scored_views
@@ -34,8 +34,8 @@ class _Rows:
 
 
 def fit_heads(*, bench: Bench, threshold: Threshold) -> None:
-    network, examples, report = bench.network.eval(), bench.examples, bench.workspace.report
-    bench.workspace.report = part(report, 0, 0.4 if network.outlines else 1)
+    network, examples, progress = bench.network.eval(), bench.examples, bench.workspace.progress
+    bench.workspace.progress = subtask(progress, 0, 0.4 if network.outlines else 1)
     verdict, classes = network.verdict, len(network.task.classes)
     labels = torch.tensor([example.label for example in examples])
     has_target = torch.tensor([-1 if e.mask is None or not network.outlines else int(e.mask.any()) for e in examples])
@@ -56,7 +56,7 @@ def fit_heads(*, bench: Bench, threshold: Threshold) -> None:
     novelty = _novelty(verdict.usual, rows.values[:, verdict.texture.cpu()], parts[rows.example]).view(-1, bench.views)
     crop, real = torch.zeros(len(examples), classes), torch.zeros(len(examples))
     if network.outlines:
-        bench.workspace.report = part(report, 0.5, 0.9)
+        bench.workspace.progress = subtask(progress, 0.5, 0.9)
         rows, best, real = _crop_rows(bench, targets)
         if verdict.crop_expert is not None:
             crop = _expert_scores(verdict.crop_expert, rows, parts)[best]

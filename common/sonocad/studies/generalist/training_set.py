@@ -88,7 +88,7 @@ class Bench:
     def _each(self, function: Callable[[int], Result], count: int) -> Iterator[Result]:
         for done, result in enumerate(each(function, range(count)), 1):
             yield result
-            self.workspace.report(done / count, f"{done} of {count}")
+            self.workspace.progress(done / count, f"{done} of {count}")
 
     def _shelve(self, function: Callable[[int], Result], count: int) -> Shelf[Result]:
         return Shelf(self._each(function, count), getattr(self.dataset, "cache_dir", None))

@@ -54,7 +54,7 @@ def fit_radiomics(
         return name, np.packbits(region, axis=1)
 
     network.eval()
-    regions, labels, groups = labelled_rows(dataset, packed_region, workspace.report)
+    regions, labels, groups = labelled_rows(dataset, packed_region, workspace.progress)
     labelled = rows_with_label(dataset)
     folds = inner_folds(labels, groups, count=inner_fold_count, seed=seed)
     learnt_from = [*(train for train, _ in folds), np.arange(len(labels))]

@@ -29,7 +29,7 @@ def fit_classifier(
     seed: int,
 ) -> dict[str, Any]:
     """Learn from the contour's outlines, never the reference masks. Five inner folds choose the structure."""
-    measured, labels, groups = labelled_rows(dataset, network.measure, workspace.report)
+    measured, labels, groups = labelled_rows(dataset, network.measure, workspace.progress)
     network.pixel_area.fill_(float(np.median([area for _, area in measured if area] or 0)))
     rows = torch.stack([network.in_own_units(*pair) for pair in measured])
     folds = inner_folds(labels, groups, count=5, seed=seed)

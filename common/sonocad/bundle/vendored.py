@@ -18,11 +18,11 @@ _NAME = f"sonocad(?:{_DIGEST})?"
 _MENTION = re.compile(rf"(?<![\w./]){_NAME}(?=\.[A-Za-z_]| import )|(?<=qualname=){_NAME}$", re.MULTILINE)
 
 
-def carried_name() -> str:
+def vendored_name() -> str:
     return f"sonocad_{hashlib.sha256(repr(sources('sonocad')).encode()).hexdigest()[:12]}"
 
 
-def carried_package(bundle: Path) -> Path | None:
+def vendored_package(bundle: Path) -> Path | None:
     """None for a bundle that is no pack."""
     found = (file.parent for file in sorted(bundle.glob("sonocad_*/__init__.py")))
     return next((folder for folder in found if re.fullmatch(f"sonocad{_DIGEST}", folder.name)), None)
