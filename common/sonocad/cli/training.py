@@ -83,7 +83,7 @@ def train(
 
     def job() -> int:
         from sonocad.workflows.train import train
-        from sonocad.workflows.vary import vary
+        from sonocad.workflows.vary import vary as train_each
 
         options = table() | {
             "dataset_dir": data,
@@ -102,7 +102,7 @@ def train(
             return load_config(bundle, "train", options, parse_settings(settings), more, **layers)
 
         if values := {key: parse_several(text) for key, text in parse_pairs("--vary", vary).items()}:
-            return vary(load, values, output)
+            return train_each(load, values, output)
         return train(load({}))
 
     run(start)
