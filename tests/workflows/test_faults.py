@@ -116,7 +116,7 @@ def test_a_signal_ends_with_a_message_and_the_run_resumes(table, first_fold, tmp
     def within():
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
         # Only the pool gets more threads. PyTorch's own would change the rounding.
-        threads = mock.patch("sonocad.parallel.torch", get_num_threads=lambda: 3)
+        threads = mock.patch("sonocad.parallel.thread_count", lambda: 3)
         with mock.patch.object(owner, name, signalling), threads:
             yield
 

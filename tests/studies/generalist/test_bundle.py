@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image
 from scipy import ndimage
 from skimage import data
@@ -10,7 +9,6 @@ from skimage import data
 from sonocad.bundle import open_model
 from sonocad.cohort import simulate_cohort
 from sonocad.cohort.inspection import bounding_box
-from sonocad.parallel import each
 from tests.support import movable_rows, read_json, read_mask, read_rows, sonocad, weights, write_rows
 
 pytestmark = pytest.mark.xdist_group("generalist-features")
@@ -141,13 +139,3 @@ def test_fine_tuning_stores_the_moved_blocks_and_the_run_reloads(rows, unseen, t
 def test_too_few_masks_are_refused(rows, tmp_path):
     few = [row if index < 2 else row | {"mask": ""} for index, row in enumerate(rows)]
     assert "outlines need 3" in train([row | {"fold": i // 9 ^ 1} for i, row in enumerate(few)], tmp_path, status=2)
-
-
-def test_cases_are_shared_out_in_order_and_the_threads_are_given_back():
-    before = torch.get_num_threads()
-    torch.set_num_threads(2)
-    try:
-        assert list(each(lambda item: (item, torch.get_num_threads()), range(9))) == [(item, 1) for item in range(9)]
-        assert torch.get_num_threads() == 2
-    finally:
-        torch.set_num_threads(before)

@@ -13,9 +13,9 @@ from scipy import ndimage
 
 from sonocad.cohort import Box
 from sonocad.cohort.folds import deal
+from sonocad.disk_list import DiskList
 from sonocad.errors import Refusal
 from sonocad.parallel import each
-from sonocad.shelf import Shelf
 from sonocad.studies.generalist.candidates import Candidate, find_candidates
 from sonocad.studies.generalist.decoder import SUBPIXELS
 from sonocad.studies.generalist.feature_cache import FeatureCache
@@ -56,7 +56,7 @@ class Bench:
         self.network, self.dataset, self.workspace = network, dataset, workspace
         self.views, self.seed = max(views, scored_views(network)), seed
         self.items = dataset.data
-        self._tokens: dict[str, Shelf[np.ndarray]] = {}
+        self._tokens: dict[str, DiskList[np.ndarray]] = {}
         outlined = {item["group"] for item in self.items if item["has_target"]}
         if network.outlines and 0 < len(outlined) < MEMBERS:
             raise Refusal(
@@ -90,8 +90,8 @@ class Bench:
             yield result
             self.workspace.progress(done / count, f"{done} of {count}")
 
-    def _shelve(self, function: Callable[[int], Result], count: int) -> Shelf[Result]:
-        return Shelf(self._each(function, count), getattr(self.dataset, "cache_dir", None))
+    def _on_disk(self, function: Callable[[int], Result], count: int) -> DiskList[Result]:
+        return DiskList(self._each(function, count), getattr(self.dataset, "cache_dir", None))
 
     @cached_property
     def empty_class(self) -> int:
@@ -108,7 +108,7 @@ class Bench:
         return deal(strata, [item["group"] for item in self.items], count=count, seed=self.seed)
 
     @cached_property
-    def examples(self) -> Shelf[Example]:
+    def examples(self) -> DiskList[Example]:
         parts = self.parts(MEMBERS)
 
         def example(index: int) -> Example:
@@ -119,7 +119,7 @@ class Bench:
             usable = known and (mask.any() or not item["has_target"])
             return Example(Scene.of(item["image"]), mask if usable else None, item["label"], parts[index])
 
-        return self._shelve(example, len(parts))
+        return self._on_disk(example, len(parts))
 
     @cached_property
     def whole_shots(self) -> list[Shot]:
@@ -131,11 +131,11 @@ class Bench:
         ]
 
     @cached_property
-    def first_pass(self) -> Shelf[np.ndarray]:
+    def first_pass(self) -> DiskList[np.ndarray]:
         """Each example's maps, for all its whole views, from the finder that has not seen it."""
         finder, shots = self.network.finder.eval(), torch.arange(len(self.whole_shots)).view(-1, self.views)
         self.project("finder")
-        return self._shelve(lambda i: finder.maps(self.tokens("finder", shots[i]), self.examples[i].part), len(shots))
+        return self._on_disk(lambda i: finder.maps(self.tokens("finder", shots[i]), self.examples[i].part), len(shots))
 
     @cached_property
     def crop_shots(self) -> list[Shot]:
@@ -179,7 +179,7 @@ class Bench:
                 # NumPy has no bfloat16.
                 return ensemble.tokens(self.features(shots[index])).cpu().view(torch.int16).numpy()
 
-            self._tokens[part] = self._shelve(bits, len(shots))
+            self._tokens[part] = self._on_disk(bits, len(shots))
 
     def tokens(self, part: str, shots: torch.Tensor) -> torch.Tensor:
         """What `project` gave for these shots, in their shape."""

@@ -10,8 +10,8 @@ import torch
 import torch.nn.functional as F
 from monai.data import Dataset
 
+from sonocad.disk_list import DiskList
 from sonocad.networks.precision import cpu_autocast
-from sonocad.shelf import Shelf
 from sonocad.studies.salivary_tumor.model import TransferNet
 
 _BATCH = 16
@@ -30,7 +30,7 @@ def view(image: torch.Tensor, row: int, number: int) -> torch.Tensor:
 
 def frozen_outputs(
     network: TransferNet, dataset: Dataset, *, unfrozen: int, views: int, folder: Path
-) -> Shelf[np.ndarray]:
+) -> DiskList[np.ndarray]:
     """(view, channel, ...) for each row. Early blocks give more than memory holds."""
     frozen, device = network.parts(unfrozen)[0].eval(), network.task_json.device
 
@@ -46,7 +46,7 @@ def frozen_outputs(
         return torch.stack(of_views, 1).half().contiguous().cpu().numpy()
 
     batches = (range(len(dataset))[start : start + _BATCH] for start in range(0, len(dataset), _BATCH))
-    return Shelf(chain.from_iterable(map(outputs, batches)), folder)
+    return DiskList(chain.from_iterable(map(outputs, batches)), folder)
 
 
 class FrozenRows(torch.utils.data.Dataset):

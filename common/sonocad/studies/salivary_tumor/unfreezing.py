@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from monai.data import Dataset
 
+from sonocad.disk_list import DiskList
 from sonocad.heads.search import Choice, inner_folds
 from sonocad.images import read_header
 from sonocad.networks.decision import Threshold
-from sonocad.shelf import Shelf
 from sonocad.studies.salivary_tumor.frozen import FrozenRows, frozen_outputs
 from sonocad.studies.salivary_tumor.model import SCRATCH, TransferNet
 from sonocad.training.runner import Workspace
@@ -139,7 +139,7 @@ class Unfreezing:
         choice = self._choice(candidate)
         return choice.brier if self.criterion == "brier" else -choice.accuracy
 
-    def _frozen(self, candidate: Candidate) -> Shelf[np.ndarray]:
+    def _frozen(self, candidate: Candidate) -> DiskList[np.ndarray]:
         if candidate not in (memory := self.workspace.memory):
             options: dict[str, Any] = {"unfrozen": candidate[1], "views": self.views, "folder": self.cache_dir}
             memory[candidate] = frozen_outputs(self.network, self.dataset, **options)

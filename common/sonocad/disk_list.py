@@ -11,7 +11,7 @@ from typing import Generic, SupportsIndex, TypeVar
 Item = TypeVar("Item")
 
 
-class Shelf(Generic[Item]):
+class DiskList(Generic[Item]):
     """Keeps `items` in a nameless file in `folder`, which no other process can open and which goes with this one.
 
     A memory map would count as the process's memory, and would crash it on a full disk.
