@@ -11,7 +11,7 @@ from sonocad.audit.search import candidate_pairs
 from sonocad.audit.signatures import make_signature
 from sonocad.audit.sketches import recognise, sketch
 from sonocad.audit.survey import survey_image
-from sonocad.cohort.simulation.phantom import Finding, simulate_scan
+from sonocad.cohort.simulation.phantom import Phantom, simulate_scan
 from sonocad.images import load_image
 from tests.audit.copies import CHANGES, altered
 from tests.support import read_rows
@@ -64,8 +64,8 @@ def test_a_shared_screen_is_no_copy_but_a_scan_cut_from_it_is(scans):
 @pytest.mark.parametrize("shape", [(32, 32), (48, 64), (96, 128)])
 def test_no_two_small_simulated_scans_are_duplicates(shape):
     rng = np.random.default_rng(1)
-    finding = Finding(target="gland", severity=0.1)
-    signatures = [signature(simulate_scan(finding, shape, rng)[0][None]) for _ in range(30)]
+    phantom = Phantom(target="gland", severity=0.1)
+    signatures = [signature(simulate_scan(phantom, shape, rng)[0][None]) for _ in range(30)]
     assert not any(are_duplicates(*pair) for pair in combinations(signatures, 2))
     assert not recognise([sketch(own) for own in signatures[:15]], signatures[15:])
 

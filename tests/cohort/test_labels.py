@@ -6,9 +6,9 @@ from sonocad.cohort import Case, define_task
 from sonocad.errors import Refusal
 
 
-def task(labels, positive=None):
+def task(labels, positive=None, normal=None):
     return define_task(
-        [Case(name="", image=Path(), where="", label=name) for name in labels.split()], positive=positive
+        [Case(name="", image=Path(), where="", label=name) for name in labels.split()], positive=positive, normal=normal
     )
 
 
@@ -46,3 +46,23 @@ def test_one_class_and_an_unknown_positive_are_refused():
         task("a a")
     with pytest.raises(Refusal, match=r"'c' is not a class. The classes are: a, b"):
         task("a b", "c")
+
+
+@pytest.mark.parametrize(
+    ("labels", "given", "normal", "left_out_of_scores", "positive"),
+    [
+        ("benign malignant Normal", None, "Normal", 2, "malignant"),
+        ("healthy sjogren", None, "healthy", None, "sjogren"),
+        ("0 1 2", None, None, None, None),
+        ("benign malignant o.B.", "o.B.", "o.B.", 2, "malignant"),
+        ("gesund krank", "gesund", "gesund", None, "krank"),
+    ],
+)
+def test_the_normal_class(labels, given, normal, left_out_of_scores, positive):
+    found = task(labels, normal=given)
+    assert (found.normal, found.normal_index, found.positive) == (normal, left_out_of_scores, positive)
+
+
+def test_the_normal_class_is_not_the_positive_one():
+    with pytest.raises(Refusal, match="both the positive and the normal"):
+        task("a b c", "a", normal="a")

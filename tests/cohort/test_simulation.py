@@ -4,14 +4,14 @@ from skimage.measure import regionprops
 from sklearn.metrics import roc_auc_score
 
 from sonocad.cohort import read_cohort, simulate_cohort
-from sonocad.cohort.simulation.phantom import Finding, simulate_scan
+from sonocad.cohort.simulation.phantom import Phantom, simulate_scan
 from sonocad.images import read_header
 from tests.support import read_mask
 
 
 def scans(target, severity, count=10):
     rng = np.random.default_rng(0)
-    return [simulate_scan(Finding(target=target, severity=severity), (96, 128), rng) for _ in range(count)]
+    return [simulate_scan(Phantom(target=target, severity=severity), (96, 128), rng) for _ in range(count)]
 
 
 def test_texture_and_shape_each_carry_the_label():

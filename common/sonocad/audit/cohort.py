@@ -59,7 +59,7 @@ def audit_cohort(cohort: Cohort, *, progress: Progress = silent) -> Audit:
             *findings.of_duplicates(cases, duplicates),
             *findings.of_shortcuts(shortcuts),
             *findings.of_labels(cases, groups),
-            *findings.of_masks(cases, surveys),
+            *findings.of_masks(cohort, surveys),
             *findings.of_marks(cases, surveys),
         ],
         duplicates=duplicates,

@@ -92,21 +92,22 @@ def of_files(cohort: Cohort, surveys: Sequence[Survey]) -> Iterator[Finding]:
     yield from _about(cases, blank, "error", "blank", "{scans} with a blank image. Export again, or leave out.")
 
 
-def of_masks(cases: Sequence[Case], surveys: Sequence[Survey]) -> Iterator[Finding]:
+def of_masks(cohort: Cohort, surveys: Sequence[Survey]) -> Iterator[Finding]:
+    cases = cohort.cases
     masked = [index for index, case in enumerate(cases) if case.mask_digest]
-    task = Task(classes=tuple(sorted({case.label for case in cases if case.label})))
-    healthy = None if task.healthy_index is None else task.classes[task.healthy_index]
+    task = Task(classes=tuple(sorted({case.label for case in cases if case.label})), normal=cohort.normal)
     empty = [index for index in masked if not cases[index].mask_box]
-    # A healthy gland has an outline too, so a healthy class is without one only where its masks say so.
-    healthy_empty = [not cases[index].mask_box for index in masked if healthy and cases[index].label == healthy]
-    clear = task.normal or (healthy if 2 * sum(healthy_empty) >= len(healthy_empty) else None)
+    # A healthy gland has an outline too, so of two classes the normal one is without only where its masks say so.
+    outlined = [bool(cases[index].mask_box) for index in masked if cases[index].label == task.normal]
+    outlines_organ = task.normal_index is None and 2 * sum(outlined) > len(outlined)
+    clear = None if outlines_organ else task.normal
     yield from _about(
         cases,
         ([index] for index in empty if clear is None or cases[index].label != clear),
         "warning",
         "empty_mask",
         "{scans} with an empty mask, which says that there is nothing to outline, and no label that says the same. "
-        "If a scan is not annotated, leave its `mask` cell empty.",
+        "If its class has no lesion, name that with --normal. If a scan is not annotated, leave its `mask` cell empty.",
         show="label",
     )
     yield from _about(

@@ -9,7 +9,7 @@ import numpy as np
 from sonocad.audit.marks import MARKS
 from sonocad.audit.survey import Survey
 from sonocad.cohort import Case
-from sonocad.cohort.folds import deal
+from sonocad.cohort.folds import stratified_folds
 from sonocad.evaluation.bootstrap import Bootstrap
 
 MACHINE_COLUMNS = ("machine", "scanner", "device", "vendor", "manufacturer")
@@ -54,7 +54,7 @@ def find_shortcuts(cases: Sequence[Case], surveys: Sequence[Survey], groups: Seq
     # A patient counts once, however many scans they have, and so does a class.
     repeats = Counter(zip(labels, units, strict=True))
     member /= [[repeats[key]] for key in zip(labels, units, strict=True)]
-    folds, bootstrap = np.array(deal(labels, units, count=_FOLDS, seed=0)), Bootstrap(units)
+    folds, bootstrap = np.array(stratified_folds(labels, units, count=_FOLDS, seed=0)), Bootstrap(units)
     return [_score(cue, _predict(values, member, folds), member, bootstrap) for cue, values in cues.items()]
 
 

@@ -19,8 +19,17 @@ _OPTIONS = {
         _Several, typer.Option("--column", metavar="OURS=YOURS", help="Your name for a column: patient=MRN.")
     ],
     "images": Annotated[Path | None, typer.Option(metavar="DIR", help="Find each row's scans in this folder tree.")],
+    "pattern": Annotated[
+        str | None, typer.Option(metavar="TEXT", help='What a path under --images says: "*_{patient}_{side}.png".')
+    ],
+    "encoding": Annotated[
+        str | None, typer.Option(metavar="NAME", help="The encoding of a CSV file that is not Unicode: cp1250.")
+    ],
     "sheet": Annotated[str | None, typer.Option(metavar="NAME", help="The sheet of a workbook.")],
     "label": Annotated[str | None, typer.Option(metavar="COLUMN", help="The column that holds the classes.")],
+    "normal": Annotated[
+        str | None, typer.Option(metavar="CLASS", help="The class without disease. Default: normal or healthy.")
+    ],
     "merge": Annotated[_Several, typer.Option(metavar="OLD=NEW", help="Count one class as another.")],
     "drop": Annotated[_Several, typer.Option(metavar="CLASS", help="Leave out the rows of a class.")],
     "where": Annotated[

@@ -22,6 +22,9 @@ JOIN_COLUMNS = ("accession", "side")
 HARMLESS_COLUMNS = {"site", "age", "sex", "gender", "machine", "scanner", "vendor", "probe", "joint", "gland", "side"}
 """Those whose values name nobody, and so may stand in a report."""
 
+IMAGE_FILE = "image_file"
+"""The column of predictions.csv with each scan's full path, since its `image` is relative to another table."""
+
 DOTS = "dots"
 """In the `mask` column: take the mask from the outline dotted on the image."""
 
@@ -38,6 +41,12 @@ class DataOptions:
     """The sheet of a workbook, if several hold a table."""
     images: str | Path | None = None
     """The folder tree in which to find each row's scans."""
+    pattern: str | None = None
+    """What the paths under `images` say, such as `*_{patient}_{side}.png`."""
+    encoding: str | None = None
+    """That of a CSV file that is not Unicode."""
+    normal: str | None = None
+    """The class without disease, if it is not named normal or healthy."""
     merge: Mapping[str, str] = field(default_factory=dict)
     """Classes, mapped to the class that each becomes."""
     drop: Sequence[str] = ()
@@ -168,7 +177,11 @@ class Unmatched:
 class Cohort:
     source: Path
     cases: list[Case]
+    headers: Sequence[str] = ()
+    """The table's column names as they are written."""
     label_column: str = "label"
+    normal: str | None = None
+    """The class that --normal names, spelt as in the labels."""
     problems: list[str] = field(default_factory=list)
     """Faults of the table as a whole. Those of one row are on its case."""
     left_out: dict[str, int] = field(default_factory=dict)

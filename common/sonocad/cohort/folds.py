@@ -31,12 +31,13 @@ def assign_folds(cases: Sequence[Case], *, count: int = 5, seed: int = 0) -> lis
     if any(case.fold is not None for case in cases):
         _check_given(cases)
     else:
-        if (most := _most_folds(cases)) < count:
+        most = _most_folds(cases)
+        if most < count:
             raise Refusal(
                 f"{len(cases)} scans in {len({case.group for case in cases})} independent groups can fill "
                 f"{most} folds, not {count}. Add patients, or lower the setting `fold_count`."
             )
-        for case, fold in zip(cases, _deal(cases, count, seed), strict=True):
+        for case, fold in zip(cases, _folds_of(cases, count, seed), strict=True):
             case.fold = fold
     return sorted({case.fold for case in cases if case.fold is not None})
 
@@ -44,7 +45,8 @@ def assign_folds(cases: Sequence[Case], *, count: int = 5, seed: int = 0) -> lis
 def folds_by_column(cases: Sequence[Case], column: str) -> None:
     """Make each value of a column, such as each site, a fold, in alphabetical order."""
     values = [plain(case.cell(column_key(column)) or "").casefold() for case in cases]
-    if len(names := sorted(set(values) - {""})) < 2:
+    names = sorted(set(values) - {""})
+    if len(names) < 2:
         raise Refusal(f"--hold-out {column} needs `site`, or a column of your own, with two values or more.")
     if len(names) > MOST_HELD_OUT:
         raise Refusal(f"--hold-out {column} would make {len(names)} folds, past the limit of {MOST_HELD_OUT}.")
@@ -71,7 +73,8 @@ def split_fold(cases: Sequence[Case], fold: int, *, validation_share: float, see
     test_groups = {case.group for case in test}
     rest = [case for case in cases if case.group not in test_groups]
     classes = {case.label for case in rest if case.label}
-    if missing := sorted({case.label for case in test if case.label} - classes):
+    missing = sorted({case.label for case in test if case.label} - classes)
+    if missing:
         raise Refusal(
             f"Every scan of class {label!r} is in fold {fold}, so that fold cannot learn it. Check its "
             f"spelling, add patients, or use --drop or --merge."
@@ -82,7 +85,7 @@ def split_fold(cases: Sequence[Case], fold: int, *, validation_share: float, see
     left_out = len(cases) - len(test) - len(rest)
     count = min(round(1 / validation_share), _most_folds(rest)) if validation_share else 0
     if count > 1:
-        parts = _deal(rest, count, seed)
+        parts = _folds_of(rest, count, seed)
         for held in sorted(set(parts)):
             train = [case for case, part in zip(rest, parts, strict=True) if part != held]
             if _teaches(train) == _teaches(rest):
@@ -100,23 +103,25 @@ def _most_folds(cases: Sequence[Case]) -> int:
     return min(len({case.group for case in cases}), max(Counter(case.label for case in cases).values()))
 
 
-def _deal(cases: Sequence[Case], count: int, seed: int) -> list[int]:
-    return deal([case.label or "" for case in cases], [case.group for case in cases], count=count, seed=seed)
+def _folds_of(cases: Sequence[Case], count: int, seed: int) -> list[int]:
+    labels, groups = [case.label or "" for case in cases], [case.group for case in cases]
+    return stratified_folds(labels, groups, count=count, seed=seed)
 
 
-def deal(strata: Sequence[str], groups: Sequence[int], *, count: int, seed: int) -> list[int]:
-    """A part for each row, with groups whole and strata spread evenly. Few rows may fill fewer than `count`."""
+def stratified_folds(strata: Sequence[str], groups: Sequence[int], *, count: int, seed: int) -> list[int]:
+    """A fold for each row, with groups whole and strata spread evenly. Few rows may fill fewer than `count`."""
     from sklearn.model_selection import StratifiedGroupKFold
 
-    parts = np.zeros(len(groups), int)
-    if (count := min(count, len(set(groups)), max(Counter(strata).values()))) > 1:
+    folds = np.zeros(len(groups), int)
+    count = min(count, len(set(groups)), max(Counter(strata).values()))
+    if count > 1:
         with warnings.catch_warnings():
-            # A rare class is simply absent from some parts.
+            # A rare class is simply absent from some folds.
             warnings.filterwarnings("ignore", "The least populated class")
             splitter = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
-            for part, (_, held) in enumerate(splitter.split(parts, strata, groups)):
-                parts[held] = part
-    return parts.tolist()
+            for fold, (_, held) in enumerate(splitter.split(folds, strata, groups)):
+                folds[held] = fold
+    return folds.tolist()
 
 
 def _check_given(cases: Sequence[Case]) -> None:

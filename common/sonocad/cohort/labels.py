@@ -19,33 +19,32 @@ class Task:
 
     classes: tuple[str, ...] = ()
     positive: str | None = None
+    normal: str | None = None
+    """The class without disease: that of --normal, or else the one that is named normal or healthy."""
     masks: bool = False
     boxes: bool = False
     simulated: bool = False
+
+    def __post_init__(self) -> None:
+        if self.normal not in self.classes:
+            named = (name for name in self.classes if name.casefold() in _NORMAL and name != self.positive)
+            object.__setattr__(self, "normal", next(named, None))
 
     @property
     def positive_index(self) -> int | None:
         return None if self.positive is None else self.classes.index(self.positive)
 
     @property
+    def normal_index(self) -> int | None:
+        """The index of `normal` where scores leave it out, which is where two other classes remain to tell apart."""
+        if self.normal is None or len(self.classes) <= 2:
+            return None
+        return self.classes.index(self.normal)
+
+    @property
     def ordered(self) -> bool:
         """Whether the classes are grades."""
         return len(self.classes) > 2 and _all_whole(self.classes)
-
-    @property
-    def normal(self) -> str | None:
-        """The class without a lesion, where there are also lesions to tell apart."""
-        return None if self.normal_index is None else self.classes[self.normal_index]
-
-    @property
-    def normal_index(self) -> int | None:
-        return self.lesion_free_index if len(self.classes) > 2 else None
-
-    @property
-    def lesion_free_index(self) -> int | None:
-        """The class that is named normal or healthy."""
-        normal = [name for name in self.classes if name.casefold() in _NORMAL and name != self.positive]
-        return self.classes.index(normal[0]) if normal else None
 
     @property
     def healthy_index(self) -> int | None:
@@ -58,21 +57,21 @@ class Task:
         return next((name for name in self.classes if name.casefold() == plain(label).casefold()), None)
 
 
-def define_task(cases: Sequence[Case], *, positive: str | None = None) -> Task:
-    """The task that `cases` can teach."""
+def define_task(cases: Sequence[Case], *, positive: str | None = None, normal: str | None = None) -> Task:
+    """The task that `cases` can teach. `normal` is spelt as in their labels, as `Cohort.normal` is."""
     labels = {case.label for case in cases if case.label}
     classes = tuple(sorted(labels, key=int) if _all_whole(labels) else sorted(labels, key=str.casefold))
     if len(classes) == 1:
         raise Refusal(f"Every label is {classes[0]!r}. A classifier needs two classes or more: check --label.")
-    if positive is None:
-        positive = _obvious_positive(classes)
-    elif found := Task(classes=classes).find(positive):
-        positive = found
-    else:
+    chosen = _obvious_positive(classes, normal) if positive is None else Task(classes=classes).find(positive)
+    if positive is not None and chosen is None:
         raise Refusal(f"--positive {positive!r} is not a class. The classes are: {', '.join(classes) or 'none'}.")
+    if normal is not None and normal == chosen:
+        raise Refusal(f"{normal!r} is both the positive and the normal class. Correct --positive or --normal.")
     return Task(
         classes=classes,
-        positive=positive,
+        positive=chosen,
+        normal=normal,
         masks=any(case.mask_box for case in cases),
         boxes=any(case.target_box for case in cases),
         simulated=any(case.simulated for case in cases),
@@ -83,7 +82,9 @@ def _all_whole(labels: Sequence[str] | set[str]) -> bool:
     return all(re.fullmatch(r"-?[0-9]+", label) for label in labels)
 
 
-def _obvious_positive(classes: Sequence[str]) -> str | None:
+def _obvious_positive(classes: Sequence[str], normal: str | None) -> str | None:
+    if normal in classes and len(classes) == 2:
+        return next(name for name in classes if name != normal)
     named = [name for name in classes if name.casefold() in _POSITIVE]
     if len(named) == 1:
         return named[0]

@@ -162,7 +162,8 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         )
         for number, cells in table.rows.items()
     ]
-    cohort = Cohort(source=path, cases=cases, problems=problems, label_column=named.get("label", "label"))
+    cohort = Cohort(source=path, cases=cases, problems=problems, headers=table.headers)
+    cohort.label_column = named.get("label", "label")
     if options.images and problems:  # without those columns, the join would only add to them
         raise Refusal(problems)
     if options.images and cases:

@@ -60,6 +60,11 @@ def relabel(cohort: Cohort, given: DataOptions, usual: DataOptions) -> None:
         for name in names
         if plain(name).casefold() not in spelling
     ]
+    classes = {case.label.casefold(): case.label for case in kept if case.label}
+    cohort.normal = classes.get(plain(given.normal or usual.normal or "").casefold())
+    if given.normal and classes and not cohort.normal:
+        known = ", ".join(sorted(classes.values()))
+        cohort.problems.append(f"--normal {given.normal!r} is not a class. The classes are: {known}.")
 
 
 def _remembered_merges(cohort: Cohort, given: DataOptions, usual: DataOptions, labels: set[str]) -> dict[str, str]:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from sonocad.cohort.folds import deal
+from sonocad.cohort.folds import stratified_folds
 
 Fold = tuple[np.ndarray, np.ndarray]
 """The rows to learn from, and those held out."""
@@ -17,7 +17,7 @@ Fold = tuple[np.ndarray, np.ndarray]
 
 def inner_folds(labels: Any, groups: Sequence[int] | np.ndarray, *, count: int, seed: int) -> list[Fold]:
     """Stratified folds of whole groups. Rows too few to divide give one fold, which has them on both sides."""
-    parts = np.array(deal([str(int(label)) for label in labels], list(groups), count=count, seed=seed))
+    parts = np.array(stratified_folds([str(int(label)) for label in labels], list(groups), count=count, seed=seed))
     if len(set(parts)) == 1:
         return [(np.arange(len(parts)), np.arange(len(parts)))]
     return [(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in np.unique(parts)]

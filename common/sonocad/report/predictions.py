@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sonocad.cohort import Case
+from sonocad.cohort.case import IMAGE_FILE
 from sonocad.csv_file import write_csv
 from sonocad.inference import Prediction, Reading
 from sonocad.networks import Model
@@ -38,6 +39,7 @@ def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[P
             "fold": case.fold,
             "case": case.code,
             "note": simulation_note(model=task.simulated, scan=case.simulated),
+            IMAGE_FILE: str(case.image.absolute()),
         }
         for case, prediction in zip(cases, predictions, strict=True)
     ]

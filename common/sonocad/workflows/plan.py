@@ -63,7 +63,7 @@ class Plan:
 
     def task_of(self, split: Split) -> Task:
         """What one model learns. Whether it outlines depends on its own training cases alone."""
-        own = define_task(split.train, positive=self.task.positive)
+        own = define_task(split.train, positive=self.task.positive, normal=self.task.normal)
         return replace(own, simulated=self.task.simulated)
 
     @property
@@ -154,7 +154,7 @@ def _examine(config: Config, data: Path, problems: list[str], examined: Examined
         doubts = problems + cohort.all_problems
         if len({case.label for case in cohort.cases} - {None}) > 1:
             with _noting(doubts):
-                define_task(cohort.cases, positive=config["positive"])
+                define_task(cohort.cases, positive=config["positive"], normal=cohort.normal)
         if doubts:
             return cohort, None
         examined[key] = cohort, audit_cases(cohort)
@@ -182,7 +182,7 @@ def _task(config: Config, cohort: Cohort) -> Task:
         logger.info("All scans have the same label, so only their outlines are learnt.")
         for case in cohort.cases:
             case.label = None
-    task = define_task(cohort.cases, positive=config["positive"])
+    task = define_task(cohort.cases, positive=config["positive"], normal=cohort.normal)
     if not (task.classes or task.masks or task.boxes or cohort.all_problems):
         others = ", ".join(dict.fromkeys(column for case in cohort.cases for column in case.extra))
         remedy = f"Name the column that holds the classes with --label: {others}." if others else "Add either."

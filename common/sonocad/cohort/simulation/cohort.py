@@ -10,7 +10,7 @@ from PIL.PngImagePlugin import PngInfo
 
 from sonocad.cohort.inspection import bounding_box
 from sonocad.cohort.reader import TABLE_NAME
-from sonocad.cohort.simulation.phantom import Finding, Target, simulate_scan
+from sonocad.cohort.simulation.phantom import Phantom, Target, simulate_scan
 from sonocad.images import write_mask
 
 CLASSES: dict[Target, tuple[str, str]] = {"gland": ("healthy", "sjogren"), "lesion": ("benign", "malignant")}
@@ -44,7 +44,7 @@ def simulate_cohort(
         kind = number % len(classes)
         site = list(_SCANNERS)[number // len(classes) % len(_SCANNERS)]
         gain, beam = _SCANNERS[site]
-        finding = Finding(
+        phantom = Phantom(
             target=target,
             severity=(rng.uniform(0, 0.3), rng.uniform(0.55, 1), None)[kind],
             gain_db=gain + rng.normal(0, 1.5),
@@ -53,7 +53,7 @@ def simulate_cohort(
         patient = f"simulated-{seed}-{number:03d}"
         scanned = date(2020, 1, 1) + timedelta(days=int(rng.integers(1000)))
         for view in range(images_per_patient):
-            image, mask = simulate_scan(finding, shape, rng)
+            image, mask = simulate_scan(phantom, shape, rng)
             name = f"images/{patient}-{view}"
             Image.fromarray(image).save(folder / f"{name}.png", pnginfo=marker)
             write_mask(folder / f"{name}_mask.png", mask, simulated=True)

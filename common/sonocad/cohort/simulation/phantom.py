@@ -14,7 +14,9 @@ Target = Literal["gland", "lesion"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Finding:
+class Phantom:
+    """What a simulated patient looks like, and on which scanner."""
+
     target: Target
     """What the mask outlines, and what `severity` acts on."""
     severity: float | None
@@ -24,12 +26,12 @@ class Finding:
     beam_width: float = 1.2
 
 
-def simulate_scan(finding: Finding, shape: tuple[int, int], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def simulate_scan(phantom: Phantom, shape: tuple[int, int], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """An 8-bit image and its mask, both (row, column)."""
     rows, columns = shape
     y, x = np.mgrid[:rows, :columns] / rows
     width = columns / rows
-    severity = finding.severity or 0.0
+    severity = phantom.severity or 0.0
 
     def field(*sigma: float) -> np.ndarray:
         noise = ndimage.gaussian_filter(rng.standard_normal(shape), np.multiply(sigma, rows))
@@ -46,7 +48,7 @@ def simulate_scan(finding: Finding, shape: tuple[int, int], rng: np.random.Gener
     # Echo strength in dB: layered muscle, under a bright skin line.
     echo = -9 + 3.5 * field(0.008, 0.12) + 10 * np.exp(-((y / 0.04) ** 2))
     loss = np.full(shape, rng.uniform(8, 14) / rows)  # dB for each pixel of depth
-    on_gland = finding.target == "gland"
+    on_gland = phantom.target == "gland"
     centre = rng.uniform(0.3, 0.55), width * rng.uniform(0.28, 0.72)
     radii = rng.uniform(0.18, 0.26), width * rng.uniform(0.22, 0.32)
     gland = blob(centre, radii if on_gland else (0.34, 0.5 * width), 0.04 * severity * on_gland)
@@ -55,7 +57,7 @@ def simulate_scan(finding: Finding, shape: tuple[int, int], rng: np.random.Gener
     if on_gland:
         mask = gland
         echo -= 17 * severity * (gland & (field(0.018, 0.026) > 1.5 - severity))
-    elif finding.severity is None:
+    elif phantom.severity is None:
         mask = np.zeros(shape, bool)
     else:
         size, tall = rng.uniform(0.12, 0.17), 0.7 + 0.45 * severity
@@ -66,8 +68,8 @@ def simulate_scan(finding: Finding, shape: tuple[int, int], rng: np.random.Gener
         loss += 60 / rows * (np.abs(x - width * rng.choice([0.03, 0.97])) < rng.uniform(0.04, 0.1)) * (y < 0.4)
 
     amplitude = 10 ** ((echo - ndimage.gaussian_filter1d(loss.cumsum(0), 2, axis=1)) / 20)
-    beam = (0, 0.6, finding.beam_width)
+    beam = (0, 0.6, phantom.beam_width)
     scatterers = ndimage.gaussian_filter(amplitude * rng.standard_normal((2, *shape)), beam)
     envelope = np.hypot(*scatterers) * np.sqrt(2 * np.pi * beam[1] * beam[2]) + 0.004 * rng.rayleigh(size=shape)
-    decibels = ndimage.gaussian_filter(20 * np.log10(envelope), 0.6) + finding.gain_db
+    decibels = ndimage.gaussian_filter(20 * np.log10(envelope), 0.6) + phantom.gain_db
     return np.clip((decibels + 40) * 255 / 55, 0, 255).astype(np.uint8), mask

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from sonocad.cohort.case import COLUMNS, DOTS, JOIN_COLUMNS, Box, Case
+from sonocad.cohort.case import COLUMNS, DOTS, IMAGE_FILE, JOIN_COLUMNS, Box, Case
 from sonocad.cohort.tables.workbook import UNCALCULATED
 
 NOT_FILLED_IN = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
@@ -100,10 +100,13 @@ def parse_row(cells: Mapping[str, str], *, folder: Path, where: str, keys: Seque
                 values[column] = parse(cells[column])
             except ValueError:
                 faults.append(f"`{column}` is {cells[column]!r}. Write {expected}.")
+    full_path = cells.pop(IMAGE_FILE, "")
     dotted = mask.casefold() == DOTS
     return Case(
         name=name,
-        image=_path(folder, name),
+        image=Path(full_path)
+        if Path(full_path).is_absolute() and os.access(full_path, os.F_OK)
+        else _path(folder, name),
         where=where,
         masks=() if dotted else tuple(_path(folder, part) for part in mask.split("|") if part.strip()),
         dotted=dotted,

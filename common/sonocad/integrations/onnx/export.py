@@ -13,7 +13,7 @@ import torch
 
 from sonocad import __version__
 from sonocad.bundle import Config
-from sonocad.cohort.simulation.phantom import Finding, simulate_scan
+from sonocad.cohort.simulation.phantom import Phantom, simulate_scan
 from sonocad.errors import Refusal
 from sonocad.files import atomic, read_json, write_json
 from sonocad.integrations.packs.configs import public_settings
@@ -124,7 +124,7 @@ def _probe(network: Network) -> torch.Tensor:
     example = network.example(free=(154, 203), seed=1)
     if example.shape[:-2] != (1, 1):
         return example
-    scan, _ = simulate_scan(Finding(target="lesion", severity=0.5), (96, 128), np.random.default_rng(0))
+    scan, _ = simulate_scan(Phantom(target="lesion", severity=0.5), (96, 128), np.random.default_rng(0))
     return standardise(resize(scan[None], example.shape[-2:]))[None]
 
 

@@ -87,7 +87,8 @@ class BreastModel(Model):
     @property
     def empty_class(self) -> int | None:
         """The class of a scan in which no lesion is found."""
-        return self.task.lesion_free_index
+        task = self.task
+        return None if task.normal is None else task.classes.index(task.normal)
 
     def forward(self, image: torch.Tensor, tasks: Collection[str] = ()) -> dict[str, torch.Tensor]:
         return {"mask": self.autoencoder(image)[0]}

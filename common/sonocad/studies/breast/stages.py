@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from monai.data import Dataset
 
-from sonocad.cohort.folds import deal
+from sonocad.cohort.folds import stratified_folds
 from sonocad.heads import Classifier, Reduction
 from sonocad.heads.search import choose, inner_folds
 from sonocad.networks.decision import Threshold
@@ -30,7 +30,7 @@ class CrossFit:
         self.network, self.dataset, self.workspace = network, dataset, workspace
         self.items: Sequence[Mapping[str, Any]] = dataset.data
         strata = [f"{item['label']} {item['has_target']}" for item in self.items]
-        self.parts = deal(strata, [item["group"] for item in self.items], count=parts, seed=seed)
+        self.parts = stratified_folds(strata, [item["group"] for item in self.items], count=parts, seed=seed)
 
     def stages(self, *, checkpoint_every: int) -> list[dict[str, Any]]:
         classifies = "probabilities" in self.network.outputs

@@ -12,7 +12,7 @@ from monai.data import Dataset
 from scipy import ndimage
 
 from sonocad.cohort import Box
-from sonocad.cohort.folds import deal
+from sonocad.cohort.folds import stratified_folds
 from sonocad.disk_list import DiskList
 from sonocad.errors import Refusal
 from sonocad.parallel import each
@@ -105,7 +105,7 @@ class Bench:
 
     def parts(self, count: int) -> list[int]:
         strata = [f"{item['label']} {item['has_target']}" for item in self.items]
-        return deal(strata, [item["group"] for item in self.items], count=count, seed=self.seed)
+        return stratified_folds(strata, [item["group"] for item in self.items], count=count, seed=self.seed)
 
     @cached_property
     def examples(self) -> DiskList[Example]:
