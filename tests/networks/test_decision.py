@@ -52,3 +52,20 @@ def test_a_balanced_threshold_counts_lesions_only():
     decision = Decision(3)
     decision.fit(np.zeros((100, 3)), np.repeat([0, 1, 2], [29, 9, 62]), task=BREAST, threshold="balanced")
     assert decision.threshold == 0.25
+
+
+@pytest.mark.parametrize(
+    ("classes", "positive", "probabilities", "ruled_out", "predicted"),
+    [
+        ("normal benign malignant", "malignant", [0.9, 0.08, 0.02], [0], "benign"),
+        ("normal benign malignant", "malignant", [0.9, 0.06, 0.04], [0], "malignant"),
+        ("normal benign malignant", "malignant", [1.0, 0.0, 0.0], [0], "malignant"),
+        ("normal benign malignant", "malignant", [0.1, 0.1, 0.8], [1, 2], "normal"),
+        ("normal lesion", "lesion", [0.99, 0.01], [0], "lesion"),
+        ("normal lesion", "lesion", [0.01, 0.99], [1], "normal"),
+        ("none a b", None, [0.8, 0.05, 0.15], [0], "b"),
+    ],
+)
+def test_a_class_that_is_ruled_out_is_never_predicted(classes, positive, probabilities, ruled_out, predicted):
+    task = Task(classes=tuple(classes.split()), positive=positive)
+    assert task.classes[call(np.array(probabilities), task=task, threshold=0.3, ruled_out=ruled_out)] == predicted

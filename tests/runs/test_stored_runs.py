@@ -52,11 +52,20 @@ def test_it_opens_whole_and_predicts_as_it_did(file, float32, tmp_path):
     for old, new in zip(read_rows(then / "predictions.csv"), read_rows(now / "predictions.csv"), strict=True):
         assert (old["predicted"], old["box"], old["error"]) == (new["predicted"], new["box"], new["error"])
         numbers = [column for column in old if column.startswith(("p_", "box_score")) and old[column]]
-        assert [float(new[c]) for c in numbers] == pytest.approx([float(old[c]) for c in numbers], abs=3e-4)
+        before, after = ({column: float(row[column]) for column in numbers} for row in (old, new))
+        if "p_normal" in old and (old.get("unfamiliar") == "1" or new.get("rule")):
+            # Release 0.1.0 edited p_normal on such scans, and kept the proportions of the other classes.
+            before, after = (among_lesions(row) for row in (before, after))
+        assert after == pytest.approx(before, abs=3e-4)
         if old["mask"]:
             assert np.count_nonzero(read_mask(then / old["mask"]) != read_mask(now / new["mask"])) <= 3
     loaded = monai.bundle.load("run", bundle_dir=tmp_path, device="cpu")
     assert_same_weights(loaded.state_dict(), weights(tmp_path / "run"))
+
+
+def among_lesions(probabilities):
+    lesions = {column: value for column, value in probabilities.items() if column != "p_normal"}
+    return {column: value / sum(lesions.values()) for column, value in lesions.items()}
 
 
 def unpack(name, folder):

@@ -46,12 +46,6 @@ class Task:
         """Whether the classes are grades."""
         return len(self.classes) > 2 and _all_whole(self.classes)
 
-    @property
-    def healthy_index(self) -> int | None:
-        """The class that would reassure a reader, such as normal or grade 0."""
-        healthy = [name for name in self.classes if name.casefold() in _NEGATIVE - {"benign"}]
-        return self.classes.index(healthy[0]) if healthy else None
-
     def find(self, label: str) -> str | None:
         """The class that `label` names, in whatever letter case."""
         return next((name for name in self.classes if name.casefold() == plain(label).casefold()), None)

@@ -12,7 +12,8 @@ from sonocad.cohort import Case, Task
 from sonocad.evaluation import metrics
 from sonocad.evaluation.bootstrap import Bootstrap, Figure
 from sonocad.inference import Prediction
-from sonocad.networks.decision import call, positive_score
+from sonocad.inference.prediction import joint_class
+from sonocad.networks.decision import positive_score
 
 Scored = Sequence[tuple[Case, Prediction]]
 
@@ -35,7 +36,7 @@ class Calls:
         truth = np.array([task.classes.index(unit[0][0].label or "") for unit in units])
         probabilities = np.array([np.mean([p.probabilities or () for _, p in unit], 0) for unit in units])
         thresholds = [unit[0][1].threshold or 0.5 for unit in units]
-        called = np.array([call(p, task=task, threshold=cut) for p, cut in zip(probabilities, thresholds, strict=True)])
+        called = np.array([task.classes.index(joint_class([p for _, p in unit], task)) for unit in units])
         empty = np.array([all(_not_found(*pair) for pair in unit) for unit in units])
         unfound = empty.astype(bool) & (truth == task.positive_index) & (called == truth)
         return cls(truth, called, probabilities, [unit[0][0].group for unit in units], thresholds, unfound)

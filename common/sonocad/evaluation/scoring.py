@@ -1,5 +1,6 @@
 """All the figures of a run or an evaluation."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -63,6 +64,7 @@ def score(
         "failed": sum(prediction.failed for prediction in predictions),
         "failed_outlines": sum(bool(prediction.error) and not prediction.failed for prediction in predictions),
         "unfamiliar": sum(bool(prediction.unfamiliar) for prediction in predictions),
+        "changed_by_rule": dict(Counter(prediction.rule for prediction in predictions if prediction.rule)),
         "patients": len({case.patient.casefold() for case in cases if case.patient}) if patient_level else None,
         "grouped_by": "patient" if patient_level else "image",
         **image_figures(pairs, task),

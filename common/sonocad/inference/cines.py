@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from sonocad.cohort import Case, Task
-from sonocad.inference.prediction import Prediction
-from sonocad.networks.decision import call, positive_score
+from sonocad.inference.prediction import Prediction, joint_class, mean_probabilities
+from sonocad.networks.decision import positive_score
 
 Row = tuple[Case, Prediction]
 
@@ -48,7 +48,7 @@ class Reading:
 
     @cached_property
     def summary(self) -> Prediction:
-        """The key frame's sizes and box, with the call on the mean probabilities.
+        """The key frame's sizes and box, with the class predicted from the mean probabilities.
 
         Frames that show nothing are left out of the mean unless all are such, since a sweep passes a lesion briefly.
         """
@@ -56,10 +56,14 @@ class Reading:
         if key.probabilities is None or key.threshold is None:
             return key
         counted = [prediction for _, prediction in self.found or self.predicted if prediction.probabilities]
-        mean = np.mean([prediction.probabilities or [] for prediction in counted], axis=0)
-        odd = None if key.unfamiliar is None else 2 * sum(bool(one.unfamiliar) for one in counted) >= len(counted)
-        predicted = self.task.classes[call(mean, task=self.task, threshold=key.threshold)]
-        return replace(key, probabilities=mean.tolist(), predicted=predicted, unfamiliar=odd)
+        unfamiliar = None
+        if key.unfamiliar is not None:
+            unfamiliar = 2 * sum(bool(frame.unfamiliar) for frame in counted) >= len(counted)
+        predicted, rule = joint_class(counted, self.task), None
+        if predicted != joint_class(counted, self.task, rules=False):
+            rule = next((frame.rule for frame in counted if frame.rule), "changed by a rule of the model")
+        probabilities = mean_probabilities(counted).tolist()
+        return replace(key, probabilities=probabilities, predicted=predicted, rule=rule, unfamiliar=unfamiliar)
 
 
 def readings(cases: Sequence[Case], predictions: Sequence[Prediction], task: Task) -> list[Reading]:

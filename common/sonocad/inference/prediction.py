@@ -12,7 +12,7 @@ from sonocad.cohort import Box, Case, Task
 from sonocad.cohort.case import REGIONS
 from sonocad.inference.evaluator import case_error
 from sonocad.networks import Model
-from sonocad.networks.decision import call
+from sonocad.networks.decision import RULES, call
 from sonocad.progress import Progress
 
 
@@ -26,6 +26,10 @@ class Prediction:
     probabilities: list[float] | None = None
     threshold: float | None = None
     predicted: str | None = None
+    ruled_out: list[int] | None = None
+    """The classes that a rule of the model forbids for this scan."""
+    rule: str | None = None
+    """What a rule changed, and why, if the probabilities alone would have given another class."""
     box: Box | None = None
     box_score: float | None = None
     detections: list[list[float]] | None = None
@@ -56,6 +60,20 @@ class Prediction:
     @property
     def failed(self) -> bool:
         return bool(self.error) and self.probabilities is None and self.mask_area is None
+
+
+def mean_probabilities(predictions: Sequence[Prediction]) -> np.ndarray:
+    return np.mean([prediction.probabilities or [] for prediction in predictions], axis=0)
+
+
+def joint_class(predictions: Sequence[Prediction], task: Task, *, rules: bool = True) -> str:
+    """The predicted class of one image or of several, such as a patient's, from their mean probabilities.
+
+    A class is ruled out only if it is ruled out for every image.
+    """
+    ruled_out = set.intersection(*(set(prediction.ruled_out or ()) for prediction in predictions)) if rules else ()
+    threshold = predictions[0].threshold or 0.5
+    return task.classes[call(mean_probabilities(predictions), task=task, threshold=threshold, ruled_out=ruled_out)]
 
 
 Sink = Callable[[Case, Prediction, Mapping[str, np.ndarray]], None]
@@ -96,8 +114,12 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
             output["probabilities"].tolist(),
         )
         prediction.threshold = threshold
-        index = call(np.asarray(prediction.probabilities), task=task, threshold=threshold)
-        prediction.predicted = task.classes[index]
+        if "rule" in output:
+            prediction.ruled_out = np.flatnonzero(output["ruled_out"]).tolist()
+        prediction.predicted = joint_class([prediction], task)
+        unruled = joint_class([prediction], task, rules=False)
+        if prediction.predicted != unruled:
+            prediction.rule = f"changed from {unruled} because {RULES[output['rule']]}"
     if "unfamiliar" in output:
         prediction.unfamiliar = bool(output["unfamiliar"])
     if "region" in output:

@@ -1,5 +1,6 @@
-"""From raw class scores to calibrated probabilities, and from those to a call."""
+"""From raw class scores to calibrated probabilities, and from those to a predicted class."""
 
+from collections.abc import Collection
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,9 @@ from torch import nn
 from sonocad.cohort import Task
 
 Threshold = float | Literal["balanced"]
+
+RULES = ("no lesion was found", "a lesion was found", "the scan is unlike the training scans")
+"""The reasons for which a model may rule classes out, whatever their probabilities."""
 
 # Standard deviations of the priors on the log of the scale and on each bias. A validation part may have
 # twenty cases, all called right, and the unpenalised fit would then be infinitely sure.
@@ -63,11 +67,32 @@ def positive_score(probabilities: np.ndarray, task: Task) -> np.ndarray:
     return probabilities[..., task.positive_index] / np.maximum(lesion, np.finfo(float).tiny)
 
 
-def call(probabilities: np.ndarray, *, task: Task, threshold: float) -> int:
-    """The index of the class to predict. Normal must be likelier than all the lesions together."""
-    if task.normal_index is not None and probabilities[task.normal_index] > 0.5:
-        return task.normal_index
-    if task.positive_index is not None and positive_score(probabilities, task) >= threshold:
-        return task.positive_index
-    others = [index for index in range(len(probabilities)) if index not in (task.normal_index, task.positive_index)]
+def call(probabilities: np.ndarray, *, task: Task, threshold: float, ruled_out: Collection[int] = ()) -> int:
+    """The index of the class to predict. Normal must be likelier than all the lesions together.
+
+    If the probabilities point to a class that is `ruled_out`, the choice is made again among the other classes.
+    """
+    allowed = list(range(len(probabilities)))
+    choice = _choose(probabilities, allowed, task, threshold)
+    if choice not in ruled_out:
+        return choice
+    allowed = [index for index in allowed if index not in ruled_out]
+    remaining = np.zeros(len(probabilities))
+    remaining[allowed] = np.maximum(probabilities[allowed], 1e-30)
+    return _choose(remaining / remaining.sum(), allowed, task, threshold)
+
+
+def _choose(probabilities: np.ndarray, allowed: list[int], task: Task, threshold: float) -> int:
+    normal, positive = task.normal_index, task.positive_index
+    if normal is not None and probabilities[normal] > 0.5:
+        return normal
+    others = [index for index in allowed if index not in (normal, positive)]
+    if positive is not None and (not others or positive_score(probabilities, task) >= threshold):
+        return positive
     return others[probabilities[others].argmax()]
+
+
+def rule_outputs(reason: str, ruled_out: Collection[int], classes: int) -> dict[str, torch.Tensor]:
+    """The outputs, for a batch of one image, by which an inferer rules classes out. `reason` is one of `RULES`."""
+    flags = [index in ruled_out for index in range(classes)]
+    return {"rule": torch.tensor([RULES.index(reason)]), "ruled_out": torch.tensor([flags])}

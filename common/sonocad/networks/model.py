@@ -46,6 +46,7 @@ class Model(nn.Module):
 
     It may add `heat`, a map like `mask` for overlays; `unfamiliar` (1,), true for a scan unlike its training data;
     `region` (1,), an index into `REGIONS`; and `found` (1,), false if even the best box is too unsure to show.
+    It never edits `probabilities`. To overrule them it adds `decision.rule_outputs`, and the outputs then say so.
     """
 
     task_json: torch.Tensor

@@ -13,7 +13,7 @@ from sonocad.networks import Model
 from sonocad.report.wording import simulation_note
 
 _WHERE_KNOWN = {
-    *("unfamiliar", "region", "diameter_mm", "area_mm2", "volume_mm3", "dicom_seg", "dicom_sr"),
+    *("rule", "unfamiliar", "region", "diameter_mm", "area_mm2", "volume_mm3", "dicom_seg", "dicom_sr"),
     *("label", "patient", "fold", "note"),
 }
 
@@ -75,7 +75,7 @@ def _classes(model: Model) -> tuple[str, ...]:
 
 def _diagnosis(prediction: Prediction, classes: Sequence[str]) -> dict[str, Any]:
     probabilities = {f"p_{name}": (prediction.probabilities or {i: None})[i] for i, name in enumerate(classes)}
-    return {"predicted": prediction.predicted, **probabilities}
+    return {"predicted": prediction.predicted, **probabilities, "rule": prediction.rule}
 
 
 def _sizes(prediction: Prediction) -> dict[str, float | None]:

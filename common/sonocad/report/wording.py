@@ -79,6 +79,8 @@ def cautions(metrics: Mapping[str, Any]) -> list[str]:
         found.append(f"The outline failed on {metrics['failed_outlines']} images. They count as having none.")
     if metrics["unfamiliar"]:
         found.append(f"{metrics['unfamiliar']} of {metrics['images']} images are unlike the training scans.")
+    for rule, count in metrics.get("changed_by_rule", {}).items():
+        found.append(f"On {count} of {metrics['images']} images, the predicted class was {rule}.")
     if unfound := metrics.get("per_image", {}).get("positives_without_outline"):
         found.append(f"{unfound} true positives got no outline. Accuracy and sensitivity count them as missed.")
     found += [f"Left out: {count} rows {reason}." for reason, count in metrics.get("left_out", {}).items()]

@@ -80,7 +80,8 @@ def test_strange_pictures_are_flagged_and_never_called_normal(run, unseen, tmp_p
         blank[40, 50] += 1  # A wholly blank one is refused before any model sees it.
     strange = predict(run, [*blanks, data.camera(), data.coffee()], tmp_path)
     assert {row["unfamiliar"] for row in strange} == {"1"}
-    assert max(float(row["p_normal"]) for row in strange) <= 0.45
+    assert "normal" not in {row["predicted"] for row in strange}
+    assert all(bool(row.get("rule")) == (float(row["p_normal"]) > 0.5) for row in strange)
     assert sum(int(row["unfamiliar"]) for row in predict(run, [picture for picture, *_ in unseen], tmp_path)) <= 3
 
 

@@ -73,6 +73,8 @@ def _diagnosis(reading: Reading, frames: Sequence[Frame], algorithm: sr.Algorith
         counts |= {"Frames with a finding": len(reading.found)} if finds else {}
         numbers += [_number(name, count) for name, count in counts.items()]
     facts = {"Target found": bool(reading.found) if finds else None, "Unlike the training scans": summary.unfamiliar}
+    if summary.rule:
+        facts["A rule changed the predicted class"] = True
     answers += [
         sr.QualitativeEvaluation(_own(name), codes.SCT.Yes if value else codes.SCT.No)
         for name, value in facts.items()

@@ -60,6 +60,7 @@ class ServedModel:
             "model": self.folder.name,
             "diagnosis": prediction.predicted,
             "probabilities": probabilities,
+            "rule": prediction.rule,
             # As CVAT's plug-in reads them.
             "prediction": [{"label": name, "score": score} for name, score in probabilities.items()],
             "box": prediction.box,

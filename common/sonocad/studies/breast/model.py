@@ -12,6 +12,7 @@ from torch import nn
 
 from sonocad.errors import Refusal
 from sonocad.heads import Classifier, Fitted, Reduction
+from sonocad.networks.decision import rule_outputs
 from sonocad.networks.export import MIRROR, STANDARDISED, Network
 from sonocad.networks.model import Model, Output, Sizes
 from sonocad.networks.texture import texture
@@ -138,13 +139,13 @@ class BreastModel(Model):
             return {"mask": lesion.probability[None]}
         rows = {"conventional": self.conventional(scene, lesion)[None], "deep": lesion.latent[None]}
         logits = self.with_normal(self.head(rows, features), torch.tensor([lesion.found]))
-        probabilities = self.decision(logits)
-        if self.empty_class is not None:
-            # Calibration says how sure the call is. It may not overturn the rule.
-            share = probabilities[0, self.empty_class]
-            ruled = share.clamp(max=0.49) if lesion.found else share.clamp(min=0.51)
-            probabilities = _with_share(probabilities, self.empty_class, ruled[None])
-        return {"mask": lesion.probability[None], "logits": logits, "probabilities": probabilities}
+        outputs = {"mask": lesion.probability[None], "logits": logits, "probabilities": self.decision(logits)}
+        classes = self.sizes["classes"]
+        if self.empty_class is None:
+            return outputs
+        if lesion.found:
+            return outputs | rule_outputs("a lesion was found", {self.empty_class}, classes)
+        return outputs | rule_outputs("no lesion was found", set(range(classes)) - {self.empty_class}, classes)
 
     def with_normal(self, logits: torch.Tensor, found: torch.Tensor) -> torch.Tensor:
         """From the forest's logits, which know only lesions, to those of all classes."""

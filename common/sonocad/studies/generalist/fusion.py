@@ -10,7 +10,6 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from sonocad.cohort import Task
 from sonocad.heads import KernelRidge, Logistic, Projection
 
 FAMILIAR, UNFAMILIAR = 0.8, 0.98
@@ -75,32 +74,6 @@ class Verdict(nn.Module):
         known = (labels >= 0) & (labels != self.empty_class)
         self.diagnosis.fit(_diagnosis_rows(scores)[known], labels[known])
         self.local_diagnosis.fit(scores.crop[known], labels[known])
-
-
-def doubt_normal(probabilities: torch.Tensor, task: Task, *, empty: int, threshold: float) -> torch.Tensor:
-    """Take the confidence out of "normal" for an unfamiliar scan, keeping the order of scans and all other ratios.
-
-    A class without a target (`empty`) is squeezed until it cannot be called, so the user gets an outline to look at.
-    A healthy class in any other model is squeezed to just above where the call would change.
-    """
-    normal = empty if empty >= 0 else task.healthy_index
-    if normal is None:
-        return probabilities
-    turning_point = 1 - threshold if task.positive_index not in (None, normal) else threshold
-    if empty < 0:
-        knee = max(0.55, turning_point) if len(probabilities) == 2 else 0.55
-        most = min(knee + 0.1, (1 + knee) / 2)
-    else:
-        most = 0.9 * (0.5 if empty == task.normal_index else turning_point / len(probabilities))
-        knee = most * 7 / 9
-    if probabilities[normal] <= knee:
-        return probabilities
-    squeezed = knee + (most - knee) * (probabilities[normal] - knee) / (1 - knee)
-    others = probabilities.double().clamp(min=1e-30)
-    others[normal] = 0
-    others *= (1 - squeezed) / others.sum()
-    others[normal] = squeezed
-    return others.float()
 
 
 def _presence_rows(scores: Scores) -> torch.Tensor:

@@ -9,11 +9,11 @@ import torch
 from monai.inferers import Inferer
 from scipy.special import expit
 
-from sonocad.networks.decision import call
+from sonocad.networks.decision import call, rule_outputs
 from sonocad.parallel import each
 from sonocad.studies.generalist.candidates import Finding, examine, find_candidates
 from sonocad.studies.generalist.encoder import Features
-from sonocad.studies.generalist.fusion import Scores, doubt_normal
+from sonocad.studies.generalist.fusion import Scores
 from sonocad.studies.generalist.model import Generalist, describe_scene, unmirror
 from sonocad.studies.generalist.views import Scene
 
@@ -57,9 +57,11 @@ def _predict(scene: Scene, network: Generalist) -> dict[str, torch.Tensor]:
     if task.classes:
         probabilities = network.decision(logits[0])
         empty, threshold = int(verdict.empty_class), float(network.decision.threshold)
-        if unfamiliar:
-            probabilities = doubt_normal(probabilities, task, empty=empty, threshold=threshold)
-        called = call(probabilities.cpu().numpy(), task=task, threshold=threshold)
+        # The class without a lesion is never predicted for an unfamiliar scan, so there is an outline to look at.
+        ruled_out = [empty] if unfamiliar and empty >= 0 else []
+        rule = rule_outputs("the scan is unlike the training scans", ruled_out, len(task.classes))
+        outputs |= {name: batch[0] for name, batch in rule.items()}
+        called = call(probabilities.cpu().numpy(), task=task, threshold=threshold, ruled_out=ruled_out)
         drawn = called != empty if empty >= 0 else drawn or bool(network.always_drawn[called])
         outputs |= {"logits": logits[0], "probabilities": probabilities}
     if not network.outlines:
