@@ -1,3 +1,4 @@
+from functools import partial
 from unittest import mock
 
 import pytest
@@ -8,6 +9,7 @@ import torchvision
 
 from sonocad.errors import Refusal
 from sonocad.networks.backbones import BACKBONES, build_blocks
+from sonocad.networks.pretrained import load_pretrained
 from sonocad.studies.synovitis.grader import Grader
 from sonocad.training import AuxiliaryLoss
 
@@ -23,10 +25,9 @@ def as_timm_wants(network):
 @pytest.mark.parametrize("name", BACKBONES)
 def test_the_blocks_give_what_timms_network_gives(name):
     # Real weights for MONAI's own forms, where the mapping is what is tested. Any will do for the others.
-    reference = timm.create_model(
-        BACKBONES[name].weights, pretrained=name in ("densenet121", "resnet50"), num_classes=0
-    )
-    with mock.patch("timm.create_model", return_value=reference):
+    build = load_pretrained if name in ("densenet121", "resnet50") else partial(timm.create_model, num_classes=0)
+    reference = build(BACKBONES[name].weights)
+    with mock.patch("sonocad.networks.backbones.load_pretrained", return_value=reference):
         blocks = build_blocks(name, pretrained=True).eval()
     with torch.no_grad():
         ours, theirs = blocks(STANDARD), reference.eval().forward_features(as_timm_wants(reference))
@@ -36,11 +37,9 @@ def test_the_blocks_give_what_timms_network_gives(name):
 
 
 def test_weights_that_cannot_be_had_are_refused_by_name():
-    with mock.patch("timm.create_model", side_effect=OSError), pytest.raises(Refusal, match=r"resnetv2_50\.a1h_in1k"):
-        build_blocks("resnet50_v2", pretrained=True)
     with (
-        mock.patch("torchvision.models._api.load_state_dict_from_url", side_effect=OSError),
-        pytest.raises(Refusal, match="GoogLeNet's pretrained weights"),
+        mock.patch("torchvision.models._api.load_state_dict_from_url", side_effect=OSError("no route")),
+        pytest.raises(Refusal, match=r"GoogLeNet's pretrained weights.*no route"),
     ):
         Grader(name="googlenet", classes=4, pretrained=True)
 

@@ -1,6 +1,7 @@
 """Inception networks with their auxiliary classifiers."""
 
 import warnings
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -8,14 +9,15 @@ from torch import nn
 
 from sonocad.errors import Refusal
 from sonocad.networks.backbones import BACKBONES, cut
-from sonocad.networks.pretrained import load_pretrained
+from sonocad.networks.pretrained import describe_cause, load_pretrained
 
 
 class Grader(nn.Module):
     """GoogLeNet, with two auxiliary classifiers, or Inception v3, with one.
 
     Args:
-        pretrained: load ImageNet's weights. Otherwise they are random.
+        pretrained: start the blocks from ImageNet's weights. The classifier and the auxiliary classifiers always
+            start untrained, since neither source has trained weights for the auxiliary ones.
         frozen_blocks: how many of the first blocks keep their weights and batch-norm statistics.
     """
 
@@ -61,8 +63,8 @@ def _googlenet(classes: int, pretrained: bool) -> tuple[nn.Sequential, dict[int,
             network = googlenet(weights=weights, aux_logits=True, init_weights=False, progress=False)
     except (OSError, RuntimeError) as error:
         raise Refusal(
-            f"GoogLeNet's pretrained weights could not be loaded ({type(error).__name__}). torchvision downloads them "
-            "once: check the connection. Or set grader=inception_v3, or pretrained=false for a random start."
+            f"GoogLeNet's pretrained weights could not be loaded from torchvision ({describe_cause(error)}). "
+            "Set grader=inception_v3, or pretrained=false for a random start."
         ) from error
     for head in network.aux1, network.aux2:
         head.fc2 = nn.Linear(head.fc2.in_features, classes)
@@ -72,11 +74,12 @@ def _googlenet(classes: int, pretrained: bool) -> tuple[nn.Sequential, dict[int,
 
 def _inception_v3(classes: int, pretrained: bool) -> tuple[nn.Sequential, dict[int, nn.Module], int]:
     import timm
+    from timm.layers import ConvNormAct
 
     backbone = BACKBONES["inception_v3"]
-    build = load_pretrained if pretrained else timm.create_model
-    network: Any = build(backbone.weights, aux_logits=True, num_classes=1000)
-    own = network.AuxLogits
-    # Its own pooling needs a 299 px input.
-    head = nn.Sequential(nn.AdaptiveAvgPool2d(5), own.conv0, own.conv1, nn.Flatten(), nn.Linear(768, classes))
-    return cut(network, backbone.starts, network.pretrained_cfg), {2: head}, backbone.channels
+    network = load_pretrained(backbone.weights) if pretrained else timm.create_model(backbone.weights)
+    convolution = partial(ConvNormAct, padding=0, norm_kwargs={"eps": 0.001})
+    # As in timm's own auxiliary classifier, except for the pooling, which there needs a 299 px input.
+    layers = convolution(768, 128, 1), convolution(128, 768, 5), nn.Flatten(), nn.Linear(768, classes)
+    auxiliary = nn.Sequential(nn.AdaptiveAvgPool2d(5), *layers)
+    return cut(network, backbone.starts, network.pretrained_cfg), {2: auxiliary}, backbone.channels
