@@ -18,10 +18,15 @@ from sonocad.integrations.monai_label.launch import set_up
 from sonocad.integrations.monai_label.served import ServedModel
 from sonocad.integrations.monai_label.studies import list_studies
 from sonocad.networks.precision import has_bfloat16
+from sonocad.runs.upgrade import is_current
 from sonocad.studies.generalist import encoder
-from tests.support import ROOT, assert_same_weights, read_mask, read_rows, sonocad, weights
+from sonocad.workflows.train import train
+from tests.support import ROOT, assert_same_weights, read_json, read_mask, read_rows, sonocad, weights
 
 STORED = ROOT / "tests" / "stored"
+each_run = pytest.mark.parametrize(
+    "file", sorted(STORED.glob("*/*.tar.xz")), ids=lambda file: f"{file.parent.name}/{file.name}"
+)
 
 
 @pytest.fixture
@@ -39,11 +44,11 @@ def float32():
 
 
 def test_every_bundle_has_one_in_todays_format():
-    stored = {file.name.removesuffix(".tar.xz") for file in (STORED / f"format-{FORMAT}").iterdir()}
+    stored = {file.name.removesuffix(".tar.xz") for file in STORED.glob(f"format-{FORMAT}/*")}
     assert {folder.name for folder in (ROOT / "bundles").iterdir()} <= stored, "run scripts/store_runs.py"
 
 
-@pytest.mark.parametrize("file", sorted(STORED.glob("*/*.tar.xz")), ids=lambda file: f"{file.parent.name}/{file.name}")
+@each_run
 def test_it_opens_whole_and_predicts_as_it_did(file, float32, tmp_path):
     with tarfile.open(file) as archive:
         archive.extractall(tmp_path, filter="data")
@@ -59,8 +64,11 @@ def test_it_opens_whole_and_predicts_as_it_did(file, float32, tmp_path):
         assert after == pytest.approx(before, abs=3e-4)
         if old["mask"]:
             assert np.count_nonzero(read_mask(then / old["mask"]) != read_mask(now / new["mask"])) <= 3
-    loaded = monai.bundle.load("run", bundle_dir=tmp_path, device="cpu")
-    assert_same_weights(loaded.state_dict(), weights(tmp_path / "run"))
+    opened = open_model(tmp_path / "run").state_dict()
+    sonocad("upgrade", tmp_path / "run")
+    assert is_current(tmp_path / "run")
+    assert_same_weights(weights(tmp_path / "run"), opened)
+    assert_same_weights(monai.bundle.load("run", bundle_dir=tmp_path, device="cpu").state_dict(), opened)
 
 
 def among_lesions(probabilities):
@@ -73,15 +81,58 @@ def unpack(name, folder):
         archive.extractall(folder, filter="data")
 
 
-@pytest.mark.parametrize("file", sorted(STORED.glob("*/*.tar.xz")), ids=lambda file: f"{file.parent.name}/{file.name}")
-def test_its_training_config_builds_its_network_and_names_only_what_exists(file, tmp_path):
+@each_run
+def test_its_training_config_and_overlays_name_only_what_exists(file, tmp_path):
     unpack(file.relative_to(STORED).as_posix().removesuffix(".tar.xz"), tmp_path)
-    config = Config.load(tmp_path / "run", "train")
-    assert not config.problems
-    config.build()["network_def"].load_state_dict(open_model(tmp_path / "run").state_dict())
-    targets = re.findall(r'"_target_": "(sonocad[\w.]+)"', json.dumps(config.content))
-    assert targets
-    assert [target for target in targets if pydoc.locate(target) is None] == []
+    run = tmp_path / "run"
+    Config.load(run, "train").build()["network_def"].load_state_dict(open_model(run).state_dict())
+    own = {"train", "inference", "evaluate", "metadata"}
+    # The radiomics arm has replaced the items that the other overlays change.
+    overlays = [] if "+" in file.name else [one.stem for one in (run / "configs").glob("*.json") if one.stem not in own]
+    for chosen in [], *([name] for name in overlays):
+        config = Config.load(run, "train", overlays=chosen)
+        assert not config.problems
+        targets = re.findall(r'"_target_": "(sonocad[\w.]+)"', json.dumps(config.content))
+        assert targets
+        assert [target for target in targets if pydoc.locate(target) is None] == []
+
+
+# The least work that still goes through every stage.
+BRIEF = {
+    "gss": {"epochs": 2},
+    "gss+radiomics": {"epochs": 1, "resolutions": [64], "bin_widths": [25], "cores": [False], "normalizations": [False]}
+    | {"scalers": ["standard"], "selectors": ["all"], "classifiers": ["logistic"], "inner_fold_count": 2},
+    "breast": {"epochs": 1},
+    "parotid_mri": {"epochs": 2},
+    "salivary_tumor": {"head_epochs": 1, "epochs": 1},
+    "synovitis": {"detector_epochs": 1, "epochs": 1},
+    "generalist": {"finder_epochs": 1, "refiner_epochs": 1, "least_steps": 2},
+}
+
+
+@pytest.mark.parametrize("name", BRIEF)
+def test_its_training_config_of_format_1_trains(name, tmp_path):
+    unpack(f"format-1/{name}", tmp_path)
+    simulated = {"simulated#patients": 15, "simulated#images_per_patient": 1, "fold_count": 3}
+    overrides = BRIEF[name] | simulated | {"output_dir": tmp_path / "again"}
+    train(Config.load(tmp_path / "run", "train", overrides=overrides))
+    assert is_current(tmp_path / "again")
+    assert open_model(tmp_path / "again").outputs == open_model(tmp_path / "run").outputs
+
+
+@pytest.mark.parametrize("name", BRIEF)
+def test_the_migration_leaves_alone_what_it_has_changed(name, tmp_path):
+    """An interrupted upgrade leaves new files in a run that still states format 1."""
+    unpack(f"format-1/{name}", tmp_path)
+    run = tmp_path / "run"
+    stating_the_format = {file: file.read_bytes() for file in (run / "run.json", run / "configs" / "metadata.json")}
+    sonocad("upgrade", run)
+    once, state = {file: read_json(file) for file in run.rglob("*.json")}, weights(run)
+    for file, content in stating_the_format.items():
+        file.write_bytes(content)
+    sonocad("upgrade", run)
+    assert {file: read_json(file) for file in run.rglob("*.json")} == once
+    assert_same_weights(weights(run), state)
 
 
 def test_it_trains_again_and_is_evaluated_compared_and_packed(tmp_path):

@@ -4,12 +4,11 @@ import difflib
 import inspect
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, get_args
+from typing import Any
 
-import torch
 from jsonschema import Draft202012Validator
 
-from sonocad.cohort.case import Region
+from sonocad.bundle.items import references, split_id
 
 _TEXTS = (
     "dataset_dir",
@@ -22,16 +21,12 @@ _TEXTS = (
     "hold_out",
     "images",
     "sheet",
+    "pattern",
+    "encoding",
+    "normal",
 )
-TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where"})
+TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where", "subgroup"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
-
-IMPLIED_SETTINGS: dict[str, dict[str, Any]] = {
-    "train": {"distributed": False, "only": None, "images": None, "sheet": None},
-    "inference": {"images": None, "sheet": None, "label": None, "merge": {}, "drop": [], "where": {}, "dicom": False},
-    "evaluate": {"images": None, "sheet": None},
-}
-"""What each workflow takes whether or not its file lists it, so that a stored run gains a later version's options."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
 SET_BY_MONAI_TOOLS = re.compile(r"_meta_|tracking.*|experiment_name|run_name|displayable_configs")
@@ -46,7 +41,11 @@ _SHARED: dict[str, Any] = {
     **dict.fromkeys(("epochs", "batch_size", "val_interval", "checkpoint_every"), _COUNT),
     **dict.fromkeys(("overwrite", "distributed", "distinct_patients", "dicom"), _FLAG),
     "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},
-    "region": {"enum": list(get_args(Region)), "description": "left as the bundle's config has it"},
+    "subgroup": {"type": "array", "items": {"type": "string"}, "description": "a list of columns"},
+    "region": {
+        "enum": ["none", "optional", "required", "crop", "outline"],
+        "description": "left as the bundle's config has it",
+    },
     "mask_value": {"type": ["integer", "null"], "description": "a whole number"},
     "seed": {"type": "integer", "minimum": 0, "maximum": 2**32 - 1, "description": "a whole number from 0"},
     "workers": {"type": "integer", "minimum": 0, "description": "a whole number from 0"},
@@ -97,7 +96,7 @@ def coerce(key: str, value: Any, default: Any) -> Any:
     """Undo what a command line does to a value: `--label 1` arrives as a number, `--flag false` as text."""
     if isinstance(value, tuple | list):
         value = [coerce("", item, None) for item in value]
-    if key in ("drop", "folds") and value not in ("first", "all") and not isinstance(value, list):
+    if key in ("drop", "subgroup", "folds") and value not in ("first", "all") and not isinstance(value, list):
         value = [value]
     if key == "image_size" and isinstance(value, int) and isinstance(default, list):
         return [value] * len(default)
@@ -109,20 +108,11 @@ def coerce(key: str, value: Any, default: Any) -> Any:
         return {"true": True, "false": False}.get(value.casefold(), value)
     if isinstance(value, float) and value.is_integer() and type(default) is int:
         return int(value)
-    return str(value) if isinstance(value, torch.device) else value
-
-
-def as_typed(value: Any) -> Any:
-    """The user's text in a parsed config, where MONAI has rewritten each # as ::."""
-    if isinstance(value, dict):
-        return {key: as_typed(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return list(map(as_typed, value))
-    return value.replace("::", "#") if isinstance(value, str) else value
+    return str(value) if key == "device" and not isinstance(value, dict) else value
 
 
 def unknown_setting(key: str, known: Iterable[str]) -> str:
-    close = difflib.get_close_matches(re.split("#|::", key)[-1], [name for name in known if name[0] != "_"], 1)
+    close = difflib.get_close_matches(split_id(key)[-1], [name for name in known if name[0] != "_"], 1)
     remedy = f"Did you mean {close[0]!r}?" if close else "The settings stand at the top of the bundle's config."
     return f"There is no setting {key!r}. {remedy}"
 
@@ -131,8 +121,7 @@ def check_settings(
     content: Mapping[str, Any], defaults: Mapping[str, Any], schemas: Mapping[str, Any]
 ) -> Iterator[tuple[str, str]]:
     """Each bad key of `content` with its problem, given the bundle's own config and its schemas for settings."""
-    definitions = repr({key: value for key, value in content.items() if key not in TEXT_SETTINGS})
-    used = set(re.findall(r"(?:[@%]|'(?:job|before|after)': ')(\w+)", definitions))
+    used = set(references([value for key, value in content.items() if key not in TEXT_SETTINGS]))
     for key, value in content.items():
         schema = schemas.get(key) or _SHARED.get(key)
         if key not in defaults and key not in used and not SET_BY_MONAI_TOOLS.fullmatch(key):
@@ -158,18 +147,18 @@ def _unknown_below(path: str, value: Any, default: Any) -> Iterator[str]:
         for key, item in value.items():
             if key in default:
                 yield from _unknown_below(f"{path}#{key}", item, default[key])
-            elif key[0] != "_" and key not in (known := _parameters(default)):
-                yield unknown_setting(f"{path}#{key}", known)
+            elif key[0] != "_" and key not in _parameters(default):
+                yield unknown_setting(f"{path}#{key}", _parameters(default))
 
 
 def _parameters(item: Mapping[str, Any]) -> dict[str, Any]:
     """The keys that an item may have: its own, and the arguments of its `_target_` and that one's bases."""
-    from pydoc import locate
-
-    from monai.bundle import ConfigComponent
-
     known = dict(item)
     if "_target_" in item:
+        from pydoc import locate
+
+        from monai.bundle import ConfigComponent
+
         target: Any = locate(ConfigComponent(dict(item)).resolve_module_name())
         for function in target.__mro__[:-1] if inspect.isclass(target) else [target]:
             known |= inspect.signature(function).parameters
@@ -177,8 +166,10 @@ def _parameters(item: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _available(device: Any) -> bool:
-    if isinstance(device, dict) or str(device).startswith(("$", "@")):
+    if isinstance(device, dict) or device == "cpu" or str(device).startswith(("$", "@")):
         return True
+    import torch
+
     try:
         torch.empty(0, device=device)
     except (RuntimeError, AssertionError, ImportError, TypeError):

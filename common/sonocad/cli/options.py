@@ -35,6 +35,10 @@ Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting of the config: epochs=80."),
 ]
+Subgroups = Annotated[
+    list[str] | None,
+    typer.Option("--subgroup", metavar="COLUMN", help="Give figures for each value of a column, and print its values."),
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command left in DIR.")]
 
 

@@ -11,6 +11,7 @@ from sonocad.cli.options import (
     Output,
     Overwrite,
     Settings,
+    Subgroups,
     load_config,
     parse_settings,
     run,
@@ -23,6 +24,7 @@ def evaluate(
     model: Model,
     data: Data,
     output: Output,
+    subgroups: Subgroups = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
     *,
@@ -33,7 +35,7 @@ def evaluate(
 
     def job() -> int:
         options = table()
-        options |= {"dataset_dir": data, "output_dir": output, "overwrite": overwrite}
+        options |= {"dataset_dir": data, "output_dir": output, "overwrite": overwrite, "subgroup": subgroups}
         return evaluate(load_config(model, "evaluate", options, parse_settings(settings)))
 
     run(job)

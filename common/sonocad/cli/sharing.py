@@ -1,4 +1,4 @@
-"""`pack` and `onnx`."""
+"""`pack`, `onnx` and `upgrade`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -55,4 +55,17 @@ def onnx(model: Model, output: Output, overwrite: Overwrite = False) -> None:
     run(job)
 
 
-COMMANDS = (pack, onnx)
+def upgrade(
+    folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run, a bundle folder or a labels folder.")],
+) -> None:
+    """Rewrite a run of an earlier sonocad in the current format, for MONAI's own tools."""
+
+    def job() -> int:
+        from sonocad.workflows.upgrade import upgrade
+
+        return upgrade(folder)
+
+    run(job)
+
+
+COMMANDS = pack, onnx, upgrade

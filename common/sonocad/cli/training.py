@@ -11,6 +11,7 @@ from sonocad.cli.options import (
     Overlays,
     Overwrite,
     Settings,
+    Subgroups,
     load_config,
     parse_pairs,
     parse_settings,
@@ -68,6 +69,7 @@ def train(
         typer.Option(metavar="KEY=A,B", help="Train each combination of these values in DIR, and compare them."),
     ] = None,
     start_from: Annotated[str | None, typer.Option(metavar="RUN", help="Fine-tune this earlier run.")] = None,
+    subgroups: Subgroups = None,
     overlays: Overlays = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -94,6 +96,7 @@ def train(
             "test_from": test_from,
             "hold_out": hold_out,
             "start_from": start_from,
+            "subgroup": subgroups,
             "overwrite": overwrite,
         }
 

@@ -9,9 +9,9 @@ from typing import Literal
 
 from filelock import FileLock, Timeout
 
-from sonocad.bundle.config import MODEL_SETTINGS
 from sonocad.bundle.locate import COMPLETE, UNFINISHED
-from sonocad.bundle.run_format import RECORD
+from sonocad.bundle.run_format import FORMAT, RECORD
+from sonocad.bundle.stored import MODEL_SETTINGS
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import Case
 from sonocad.errors import Refusal
@@ -67,6 +67,11 @@ class OutputFolder:
             return [self._busy]
         if self.complete.is_dir() and self.kind == "run":
             return []  # Ask again after `recover`.
+        if self.job.is_file() and not self.overwrite and read_json(self.job)["identity"].get("format", 1) != FORMAT:
+            return [
+                f"{path} holds an unfinished run of another version of sonocad, which this one cannot resume. "
+                "Finish it with the version that started it, or add --overwrite to start afresh."
+            ]
         if (path / self.record).is_file():
             record = read_json(path / self.record)
             if not isinstance(record, dict) or "sonocad" not in record:

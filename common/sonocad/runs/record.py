@@ -14,8 +14,9 @@ from typing import Any
 from sonocad import __version__
 from sonocad.bundle import Config
 from sonocad.bundle.run_format import RECORD
-from sonocad.bundle.settings import IMPLIED_SETTINGS, SET_BY_THE_RUNNER, TEXT_SETTINGS
-from sonocad.bundle.vendored import PACKAGE, rename, retarget, vendored_package
+from sonocad.bundle.settings import SET_BY_THE_RUNNER, TEXT_SETTINGS
+from sonocad.bundle.stored import read_stored
+from sonocad.bundle.vendored import PACKAGE, rename, vendored_package
 from sonocad.cohort import Case, DataOptions
 from sonocad.evaluation.scoring import named_figures
 from sonocad.files import read_json, write_json
@@ -41,6 +42,7 @@ OF_THE_MACHINE = frozenset(
     {
         "dataset_dir",
         "images",
+        "pattern",
         "output_dir",
         "feature_cache",
         "start_from",
@@ -78,7 +80,7 @@ def user_settings(config: Config) -> dict[str, Any]:
 
 
 def read_record(run: Path) -> dict[str, Any]:
-    return read_json(run / RECORD) if (run / RECORD).is_file() else {}
+    return read_stored(run, RECORD) if (run / RECORD).is_file() else {}
 
 
 def recorded_options(run: Path) -> DataOptions:
@@ -103,7 +105,11 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
     if (config.folder / "LICENSE").is_file():
         shutil.copyfile(config.folder / "LICENSE", folder / "LICENSE")
     configs = folder / "configs"
-    defaults = IMPLIED_SETTINGS["train"] | read_json(configs / "train.json")
+    for file in configs.glob("*.json"):
+        content = read_stored(config.folder, file.relative_to(folder))
+        if content != read_json(file):  # It is of an earlier format, or names a pack's copy of the code.
+            write_json(file, content)
+    defaults = read_json(configs / "train.json")
     trained = config.model_settings(model.fitted_sizes())
     # The user's text stays out, since MONAI would evaluate some of it. run.json has it.
     reset = {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
@@ -114,11 +120,9 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
         shutil.copytree(
             PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True
         )
-    elif vendored_package(config.folder):
-        for file in configs.glob("*.json"):
-            write_json(file, retarget(read_json(file)))
-        if (file := configs / "logging.conf").is_file():
-            file.write_text(rename(file.read_text(encoding="utf-8")), encoding="utf-8")
+    elif vendored_package(config.folder) and (configs / "logging.conf").is_file():
+        file = configs / "logging.conf"
+        file.write_text(rename(file.read_text(encoding="utf-8")), encoding="utf-8")
 
 
 def trained_metadata(config: Config, model: Model, metrics: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from sonocad.bundle.run_format import require_known_format
+from sonocad.bundle.run_format import model_format
+from sonocad.bundle.stored import read_stored
 from sonocad.cohort import Case, Task
 from sonocad.errors import Refusal
 from sonocad.evaluation.diagnosis import Scored
-from sonocad.files import read_json, write_json
+from sonocad.files import write_json
 from sonocad.inference import Prediction
 
 FILE = "scores.json"
@@ -34,10 +35,10 @@ class Scores:
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        require_known_format(folder)
+        model_format(folder)
         if not (folder / FILE).is_file():
             raise Refusal(f"{folder} has no {FILE}. Give the folder of a finished `sonocad train` or `evaluate`.")
-        content = read_json(folder / FILE)
+        content = read_stored(folder, FILE)
         try:
             pairs = [(_case(row["case"]), Prediction(**row["prediction"])) for row in content["rows"]]
             return cls(

@@ -5,8 +5,8 @@ from dataclasses import asdict
 from typing import Any
 
 from sonocad.bundle import Config
-from sonocad.bundle.config import MODEL_SETTINGS
 from sonocad.bundle.run_format import FORMAT, RECORD
+from sonocad.bundle.stored import MODEL_SETTINGS
 from sonocad.bundle.weights import WEIGHTS, save_tensors
 from sonocad.files import write_json
 from sonocad.networks import Model

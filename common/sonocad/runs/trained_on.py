@@ -32,7 +32,7 @@ class TrainedOn:
             return None
         content = read_json(run / FILE)
         try:
-            sketches = frozenset(b64decode(text, validate=True) for text in content.get("sketches", ()))
+            sketches = frozenset(b64decode(text, validate=True) for text in content["sketches"])
             if any(len(own) % LANDMARK.itemsize for own in sketches):
                 raise ValueError("a sketch is cut short")
             return cls(frozenset(content["digests"]), frozenset(content["patients"]), sketches)

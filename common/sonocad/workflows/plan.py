@@ -14,6 +14,8 @@ from typing import Any
 from sonocad import __version__
 from sonocad.audit import Audit
 from sonocad.bundle import Config, locate_bundle, open_model
+from sonocad.bundle.run_format import FORMAT
+from sonocad.bundle.stored import read_stored
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import (
     Cohort,
@@ -27,7 +29,7 @@ from sonocad.cohort import (
 from sonocad.cohort.dates import split_by_date
 from sonocad.cohort.folds import folds_by_column
 from sonocad.errors import Refusal
-from sonocad.files import file_digest, read_json
+from sonocad.files import file_digest
 from sonocad.networks import Model
 from sonocad.runs.record import OF_THE_MACHINE, data_fingerprint
 from sonocad.runs.trained_on import TrainedOn
@@ -87,10 +89,11 @@ class Plan:
         # The fingerprint knows one frame as it is displayed. A model may read the other slices, or more bits.
         files = [(case.file_digest, *map(file_digest, case.masks)) for case in cases]
         return {
-            **{key: value for key, value in self.config.content.items() if key not in OF_THE_MACHINE},
+            **{key: value for key, value in self.config.content.items() if key not in {*OF_THE_MACHINE, "subgroup"}},
             "the data": [data_fingerprint(cases), hashlib.sha256(json.dumps(files).encode()).hexdigest()],
-            "inference.json": read_json(self.config.folder / "configs" / "inference.json"),
+            "inference.json": read_stored(self.config.folder, "configs/inference.json"),
             "start_from": self.start and self.start.digest,
+            "format": FORMAT,
             "sonocad's version": __version__,
         }
 

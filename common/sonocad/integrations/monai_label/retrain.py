@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from sonocad.bundle import Config
-from sonocad.bundle.config import MODEL_SETTINGS
+from sonocad.bundle.stored import MODEL_SETTINGS
 from sonocad.cohort import read_cohort
 from sonocad.cohort.tables.table import read_table
 from sonocad.errors import Refusal

@@ -6,11 +6,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sonocad.bundle import Config
-from sonocad.bundle.config import trained_settings
 from sonocad.bundle.settings import SET_BY_MONAI_TOOLS, TEXT_SETTINGS
-from sonocad.bundle.vendored import retarget
+from sonocad.bundle.stored import read_stored, trained_settings
 from sonocad.errors import Refusal
-from sonocad.files import read_json
 from sonocad.runs.record import OF_THE_MACHINE, read_record
 
 FIND_CODE = (
@@ -44,7 +42,7 @@ def public_configs(config: Config) -> dict[str, dict[str, Any]]:
     changes = {"train": settings | trained if trained else {}, "inference": trained, "evaluate": {}}
     configs = {}
     for name, changed in changes.items():
-        content = retarget(read_json(config.folder / "configs" / f"{name}.json") | changed)
+        content = read_stored(config.folder, f"configs/{name}.json") | changed
         blanks = {key: _ANYWHERE.get(key, _blank(content[key])) for key in content.keys() & _PRIVATE}
         content = {key: value for key, value in (content | blanks).items() if not SET_BY_MONAI_TOOLS.fullmatch(key)}
         if "initialize" in content:

@@ -1,0 +1,11 @@
+"""What has changed in this study since run format 1."""
+
+from sonocad.bundle.migration import Migration
+
+MIGRATION = Migration(
+    targets={
+        "sonocad.networks.parotid.ParotidModel": "sonocad.studies.parotid_mri.model.ParotidModel",
+        "sonocad.training.parotid.fit_classifier": "sonocad.studies.parotid_mri.stages.fit_classifier",
+        "sonocad.transforms.OutlineLesiond": "sonocad.studies.parotid_mri.preprocessing.OutlineLesiond",
+    },
+)
