@@ -1,6 +1,7 @@
 from collections import Counter
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from sonocad.cohort import DataOptions, read_cohort, read_inputs
@@ -113,3 +114,26 @@ def test_inputs_give_every_frame_and_skip_masks_and_earlier_output(tmp_path):
         *(("cine.tif", frame, False) for frame in range(3)),
         ("gone.png", None, True),
     ]
+
+
+@pytest.mark.parametrize(("header", "prefix"), [("Patient ID", ""), ("MRN", ""), ("Pat.-Nr.", ""), ("Potilas", "P")])
+def test_a_column_of_patients_does_not_go_unused(tmp_path, header, prefix):
+    rows = [{"image": f"{n}.png", header: f"{prefix}{n // 2}", "Patient age": 40 + n // 2} for n in range(20)]
+    write_rows(tmp_path / "cases.csv", rows)
+    (problem,) = read_cohort(tmp_path).problems
+    assert f'--column "patient={header}"' in problem
+    for column in header, "":
+        assert read_cohort(tmp_path, DataOptions(columns={"patient": column})).problems == []
+
+
+def test_the_normal_class_is_spelt_as_in_the_labels(tmp_path):
+    write_rows(tmp_path / "cases.csv", [{"image": "a.png", "label": label} for label in ("NAD", "cyst")])
+    assert read_cohort(tmp_path, DataOptions(normal="nad")).normal == "NAD"
+    assert "--normal 'ok' is not a class" in read_cohort(tmp_path, DataOptions(normal="ok")).problems[0]
+
+
+def test_predictions_find_their_scans_from_another_folder(tmp_path):
+    touch(tmp_path, "data/a.png", "out/masks/case-0001.png")
+    write_rows(tmp_path / "out/predictions.csv", [{"image": "a.png", "image_file": tmp_path / "data/a.png"}])
+    (case,) = read_cohort(tmp_path / "out/predictions.csv").cases
+    assert (case.name, case.image, case.extra) == ("a.png", tmp_path / "data/a.png", {})

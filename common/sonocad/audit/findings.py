@@ -44,7 +44,7 @@ class Finding:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _about(
@@ -67,7 +67,8 @@ def _about(
         table = cases[group[0]].where.rpartition(", row ")[0]
         return "; ".join([first, *(other.removeprefix(f"{table}, ") for other in others)])
 
-    if groups := list(groups):
+    groups = list(groups)
+    if groups:
         counts = {noun + "s": counted(len(groups), noun) for noun in ("group", "patient")}
         text = public.format(scans=counted(sum(map(len, groups)), "scan"), **counts)
         yield Finding(severity=severity, kind=kind, public=text, details=tuple(map(line, groups)), groups=groups)
@@ -78,13 +79,14 @@ def of_files(cohort: Cohort, surveys: Sequence[Survey]) -> Iterator[Finding]:
     if cohort.problems:
         public = f"The table, the folder or the options have {counted(len(cohort.problems), 'fault')}."
         yield Finding(severity="error", kind="table", public=public, details=tuple(cohort.problems))
-    for part in cohort.unmatched:
-        yield Finding(severity="warning", kind="unmatched", public=str(part), details=tuple(part.places))
+    for left in cohort.unmatched:
+        yield Finding(severity="warning", kind="unmatched", public=str(left), details=tuple(left.places))
     for kind, opened, what in (
         ("unreadable", False, "whose file is missing or unreadable"),
         ("unusable_row", True, "with a mask or a cell that cannot be used"),
     ):
-        if rows := [index for index, case in enumerate(cases) if case.fault and bool(surveys[index].shape) == opened]:
+        rows = [index for index, case in enumerate(cases) if case.fault and bool(surveys[index].shape) == opened]
+        if rows:
             details = tuple(f"{cases[index].where} ({cases[index].code}): {cases[index].fault}" for index in rows)
             public = f"{counted(len(rows), 'scan')} {what}."
             yield Finding(severity="error", kind=kind, public=public, details=details, groups=[[row] for row in rows])
@@ -161,7 +163,8 @@ def of_duplicates(cases: Sequence[Case], duplicates: Sequence[Sequence[int]]) ->
 
 def _differing(cases: Sequence[Case], groups: Iterable[Sequence[int]], column: str) -> Iterator[Sequence[int]]:
     for group in groups:
-        if len({str(value).casefold() for index in group if (value := getattr(cases[index], column)) is not None}) > 1:
+        values = {getattr(cases[index], column) for index in group} - {None}
+        if len({str(value).casefold() for value in values}) > 1:
             yield group
 
 
@@ -170,7 +173,8 @@ def of_labels(cases: Sequence[Case], groups: Sequence[int]) -> Iterator[Finding]
     for index, case in enumerate(cases):
         if case.label:
             rows[case.label].append(index)
-    if pairs := list(misspellings({label: len(own) for label, own in rows.items()})):
+    pairs = list(misspellings({label: len(own) for label, own in rows.items()}))
+    if pairs:
         yield Finding(
             severity="warning",
             kind="label_spelling",
@@ -183,7 +187,8 @@ def of_labels(cases: Sequence[Case], groups: Sequence[int]) -> Iterator[Finding]
             groups=[rows[rare] for rare in dict(pairs)],
         )
     sizes = {label: len({groups[index] for index in own}) for label, own in rows.items()}
-    if small := [label for label, size in sizes.items() if size < LEAST_GROUPS]:
+    small = [label for label, size in sizes.items() if size < LEAST_GROUPS]
+    if small:
         yield Finding(
             severity="warning",
             kind="small_class",

@@ -170,7 +170,8 @@ class Unmatched:
     """Private, unlike their count."""
 
     def __str__(self) -> str:
-        return f"Left out: {len(self.places):,} {self.noun}{'s' * (len(self.places) != 1)} {self.reason}."
+        noun = self.noun if len(self.places) == 1 else f"{self.noun}s"
+        return f"Left out: {len(self.places):,} {noun} {self.reason}."
 
 
 @dataclass(kw_only=True)

@@ -10,32 +10,28 @@ from sonocad.cohort.case import Case, Cohort
 from sonocad.errors import Refusal
 
 _YEAR_FIRST = ("%Y %m %d", "%Y%m%d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y")
-_ORDERS = {"day first": "%d %m %Y", "month first": "%m %d %Y"}
-_IN_NAMES = {
-    r"(?:19|20)\d\d([-_.]?)\d\d\1\d\d": ("%Y%m%d",),
-    r"\d\d([-_.])\d\d\1(?:19|20)\d\d": ("%d%m%Y", "%m%d%Y"),
-    r"(?<!\d\.)\d\d\.\d\d\.\d\d(?!\.\d)": ("%d%m%y", "%y%m%d"),
-}
+_DAY_FIRST, _MONTH_FIRST = ("%d %m %Y", "%d %m %y"), ("%m %d %Y", "%m %d %y")
+_SHORT_YEAR_FIRST = ("%y %m %d",)
+
+DATE_IN_NAME = re.compile(
+    r"(?<!\d)(?:(?:19|20)\d\d[-_.]\d\d[-_.]\d\d|(?:19|20)\d\d[01]\d[0-3]\d"
+    r"|\d\d[-_.]\d\d[-_.](?:19|20)\d\d(?![-.]\d\d[-.])|(?<!\d\.)\d\d\.\d\d\.\d\d(?!\.\d))(?!\d)"
+)
 
 
-def days_in(name: str) -> list[date]:
-    """The one or two readings of a date in the name of a file or folder."""
-    days: list[date] = []
-    for pattern, layouts in _IN_NAMES.items():
-        if not days and (match := re.search(rf"(?<!\d)(?:{pattern})(?!\d)", name)):
-            for layout in layouts:
-                with suppress(ValueError):
-                    days.append(datetime.strptime(re.sub(r"\D", "", match[0]), layout).date())
-    return days
+def possible_days(text: str) -> frozenset[date]:
+    """Each day that a date in a name may stand for."""
+    return frozenset(filter(None, (read_day(text, order) for order in (_DAY_FIRST, _MONTH_FIRST, _SHORT_YEAR_FIRST))))
 
 
 @lru_cache(maxsize=4096)
-def read_day(text: str, order: str | None = None) -> date | None:
+def read_day(text: str, order: tuple[str, ...] = ()) -> date | None:
+    """The day in a text that has one reading, or in one that follows a layout in `order`."""
     # A cell that has lost its format shows Excel's count of days. These run from 1954 to 2064.
     if count := re.fullmatch(r"([2-5][0-9]{4})([.,][0-9]+)?", text):
         return date(1899, 12, 30) + timedelta(int(count[1]))
     parts = " ".join(re.findall(r"[A-Za-z]{3,}|[0-9]+", text)[:3])
-    for layout in (*_YEAR_FIRST, *([order] if order else ())):
+    for layout in (*_YEAR_FIRST, *order):
         with suppress(ValueError):
             # strptime would also read 202134 as 2021-03-04.
             if layout != "%Y%m%d" or len(parts.partition(" ")[0]) == 8:
@@ -44,21 +40,31 @@ def read_day(text: str, order: str | None = None) -> date | None:
 
 
 def read_dates(cases: Sequence[Case]) -> list[date]:
-    """Each case's date. Whether day or month comes first has to follow from the column as a whole."""
-    readings = [[read_day(case.date, order) if case.date else None for case in cases] for order in _ORDERS.values()]
-    best = min(readings, key=lambda dates: dates.count(None))
+    """Each case's date. The order of day, month and year has to follow from the column as a whole."""
+    day_first, month_first, year_first = (
+        [read_day(case.date or "", order) for case in cases] for order in (_DAY_FIRST, _MONTH_FIRST, _SHORT_YEAR_FIRST)
+    )
+    best = min(day_first, month_first, key=lambda days: days.count(None))
     if None in best:
         raise Refusal(
             f"{case.where}: `date` is {repr(case.date) if case.date else 'empty'}. Write it like 2021-03-31."
             for case, found in zip(cases, best, strict=True)
             if found is None
         )
-    if all(None not in dates for dates in readings) and readings[0] != readings[1]:
-        case = next(case for case, *both in zip(cases, *readings, strict=True) if both[0] != both[1])
-        raise Refusal(
-            f"{case.where}: `date` {case.date!r} may have the day or the month first. Write it like 2021-03-31."
-        )
-    return [found for found in best if found]
+    rivals = [(day_first, "the day or the month first"), (month_first, "the day or the month first")]
+    # Days that are taken for years scatter over decades, so a year is last only where that keeps the dates closer.
+    if _span(year_first) <= _span(best):
+        rivals.append((year_first, "its two-digit year first or last"))
+    for other, doubt in rivals:
+        if None not in other and other != best:
+            case = next(case for case, ours, theirs in zip(cases, best, other, strict=True) if ours != theirs)
+            raise Refusal(f"{case.where}: `date` {case.date!r} may have {doubt}. Write it like 2021-03-31.")
+    return list(filter(None, best))
+
+
+def _span(days: Sequence[date | None]) -> timedelta:
+    known = list(filter(None, days))
+    return max(known) - min(known) if known else timedelta()
 
 
 def split_by_date(cohort: Cohort, test_from: str) -> None:
@@ -66,7 +72,8 @@ def split_by_date(cohort: Cohort, test_from: str) -> None:
 
     An earlier patient's scans from that day on are left out, so that training knows nothing of the test period.
     """
-    if (start := read_day(test_from)) is None:
+    start = read_day(test_from)
+    if start is None:
         raise Refusal(f"The setting 'test_from' is {test_from!r}. Write a day like 2021-01-01.")
     if not any(case.date for case in cohort.cases):
         raise Refusal(f"`test_from` needs a `date` column in {cohort.source}. Name yours with --column date=NAME.")

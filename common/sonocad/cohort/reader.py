@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from sonocad.cohort.case import COLUMNS, JOIN_COLUMNS, Case, Cohort, DataOptions
-from sonocad.cohort.folder import scans_in
-from sonocad.cohort.pacs.export import STRAY
+from sonocad.cohort.folder import read_class_folders, scans_in
 from sonocad.cohort.pacs.join import join
-from sonocad.cohort.pacs.sides import side_of_column
+from sonocad.cohort.pacs.pattern import Pattern
 from sonocad.cohort.selection import filter_rows, relabel
-from sonocad.cohort.tables.cells import parse_row, plain
+from sonocad.cohort.tables.cells import parse_row
+from sonocad.cohort.tables.patients import unused_patient_column
 from sonocad.cohort.tables.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
 from sonocad.errors import ImageError, Refusal
 from sonocad.images import read_header
@@ -21,6 +21,7 @@ logger = logging.getLogger(__name__)
 
 TABLE_NAME = "cases.csv"
 _DEFAULTS = DataOptions()
+_MOST_LABELS = 12
 
 
 def read_cohort(
@@ -30,24 +31,28 @@ def read_cohort(
 
     Args:
         usual: How a model's own training table was read. It applies where `options` are silent, and its column
-            names only where this table has such columns. Its sheet and its folder of images never apply.
+            names only where this table has such columns. Its sheet, its folder of images and its pattern never apply.
         quiet: The caller reports `unmatched` itself.
     """
     if not data.exists():
         raise Refusal(f"{data} does not exist. Give a CSV or xlsx table, or a folder of scans.")
+    if options.pattern and not options.images:
+        raise Refusal("--pattern says how to read the paths under --images. Add --images with the folder of the scans.")
     table = data / TABLE_NAME if data.is_dir() else data
     if table.is_file() and table.suffix.lower() not in TABLE_SUFFIXES:
         raise Refusal(f"{data} is not a table. Give a CSV or xlsx file, or a folder of scans.")
-    cohort = _from_table(table, options, usual) if table.is_file() else _from_class_folders(data, options)
+    cohort = _from_table(table, options, usual) if table.is_file() else _from_folder(data, options)
     if not cohort.cases:
-        raise Refusal(f"{cohort.source} holds no scans. See the manual's page on data for the three layouts.")
+        problem = f"{cohort.source} holds no scans. See the manual's page on data for the three layouts."
+        raise Refusal([problem, *map(str, cohort.unmatched)])
     for case in cohort.cases:
         case.mask_value = usual.mask_value if options.mask_value is None else options.mask_value
     filter_rows(cohort, options, usual)
     relabel(cohort, options, usual)
     if cohort.unmatched and not quiet:
         logger.warning("%s\n`sonocad check` lists them.", "\n".join(map(str, cohort.unmatched)))
-    if options.images and len(kinds := {case.extra.get("modality") for case in cohort.cases} - {None, "OT"}) > 1:
+    kinds = {case.extra.get("modality") for case in cohort.cases} - {None, "OT"}
+    if options.images and len(kinds) > 1:
         logger.warning("The scans are of %d modalities. To keep one, add --where modality=US or MR.", len(kinds))
     return cohort
 
@@ -68,14 +73,12 @@ def read_inputs(
             cases += cohort.cases
             problems += cohort.problems
             # Rows that a filter has removed are listed, but are no longer among the cases.
-            if (
-                path.is_dir()
-                and not (options.images or cohort.left_out)
-                and (count := len(unlisted_scans(path, cohort.cases)))
-            ):
+            lists_all = path.is_dir() and not (options.images or cohort.left_out)
+            count = len(unlisted_scans(path, cohort.cases)) if lists_all else 0
+            if count:
                 logger.warning("Left out: %d of the folder's scans, which its %s does not list.", count, TABLE_NAME)
-        elif options.images:
-            problems.append(f"--images finds the scans of a table's rows, and {path} is no table. Leave out either.")
+        elif options.images or options.pattern:
+            problems.append(f"--images and --pattern are for a table's rows, and {path} is no table. Leave them out.")
         elif path.is_dir():
             images = [
                 Case(name=str(image), image=image, where=str(image), masks=tuple(masks))
@@ -97,9 +100,10 @@ def unlisted_scans(folder: Path, cases: Sequence[Case]) -> dict[Path, list[Path]
     """The folder's scans, with their masks, that are neither the image nor a mask of any case. The rest is counted."""
     named = {os.path.normpath(path) for case in cases for path in (case.image, *case.masks)}
     scans, others = scans_in(folder)
-    for part in others:
-        if places := [place for place in part.places if os.path.normpath(place) not in named]:
-            logger.warning("%s", replace(part, places=places))
+    for left in others:
+        places = [place for place in left.places if os.path.normpath(place) not in named]
+        if places:
+            logger.warning("%s", replace(left, places=places))
     return {image: masks for image, masks in scans.items() if os.path.normpath(image) not in named}
 
 
@@ -120,8 +124,9 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
     named = options.named
     keys = ("image", "accession", "patient") if options.images else ("image",)
     names = [name for key in keys for name in ([named[key]] if key in named else [usual.named.get(key, key), key])]
+    encoding = options.encoding or usual.encoding
     try:
-        table = read_table(path, key_columns=list(filter(None, names)), sheet=options.sheet)
+        table = read_table(path, key_columns=list(filter(None, names)), sheet=options.sheet, encoding=encoding)
     except NoHeader as header:
         remedy = (
             "Name the column that says whose a row is: --column patient=NAME, accession=NAME or image=NAME."
@@ -130,6 +135,8 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
             "folder of the scans with --images."
         )
         wanted = " or ".join(map(repr, dict.fromkeys(filter(None, names))))
+        if not str(header).isascii():
+            remedy += " If that header is garbled, add --encoding NAME."
         raise Refusal(
             f"{path} has no column {wanted}; its header seems to be {str(header)[:200]!r}. {remedy}"
         ) from None
@@ -145,14 +152,6 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         if theirs and column_key(theirs) not in present
     ]
     implied = {} if options.for_training else {"fold": ""}
-    # A sheet with `Grade left` and `Grade right` has no column of sides.
-    if (
-        options.images
-        and "side" not in {*present, *named}
-        and (side := side_of_column(named.get("label", ""), present))
-    ):
-        logger.info("By the name of their column, the labels are of the %s side. If not, add --column side=.", side)
-        implied["side"] = side
     cases = [
         parse_row(
             cells | {ours: cells.get(column_key(theirs), "") for ours, theirs in named.items()} | implied,
@@ -164,31 +163,37 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
     ]
     cohort = Cohort(source=path, cases=cases, problems=problems, headers=table.headers)
     cohort.label_column = named.get("label", "label")
+    if table.code_page:
+        _log_encoding(cohort, table.code_page, given=bool(options.encoding))
     if options.images and problems:  # without those columns, the join would only add to them
         raise Refusal(problems)
+    if options.for_training and "patient" not in {*present, *named}:
+        cohort.problems += unused_patient_column(cohort, taken=named.values())
     if options.images and cases:
-        waived = [ours for ours, theirs in named.items() if not theirs]
-        join(cohort, Path(options.images), waived=waived, with_unreadable=not options.for_training)
+        settled = [ours for ours, theirs in named.items() if not theirs]
+        filters = {column_key(column): value for column, value in (*usual.where.items(), *options.where.items())}
+        if filters.get("side"):
+            settled.append("side")
+        folder, pattern = Path(options.images), Pattern(options.pattern) if options.pattern else None
+        join(cohort, folder, pattern=pattern, settled=settled, with_unreadable=not options.for_training)
     return cohort
 
 
-def _from_class_folders(folder: Path, options: DataOptions) -> Cohort:
-    images, others = scans_in(folder)
-    strays = [mask for part in others if part.reason == STRAY for mask in part.places]
-    problems = [f"{mask} is named like a mask, but its image is missing. Add it, or move the mask." for mask in strays]
+def _from_folder(folder: Path, options: DataOptions) -> Cohort:
     if options.images or options.sheet:
         raise Refusal(f"{folder} has no {TABLE_NAME}, and --images and --sheet are for a table. Give the table itself.")
+    cohort = read_class_folders(folder)
     if options.named:
-        problems.append(f"{folder} has no {TABLE_NAME}, so it has no columns to name. Give the table itself.")
-    cases = []
-    for image, masks in images.items():
-        name = image.relative_to(folder)
-        case = Case(name=name.as_posix(), image=image, where=str(image), masks=tuple(masks))
-        if len(name.parts) > 1:
-            case.label = plain(name.parts[0])
-        cases.append(case)
-    if any(case.label for case in cases):
-        for case in cases:
-            case.fault = None if case.label else "lies in no class's subfolder. Move it into one."
-    unmatched = [part for part in others if part.reason != STRAY]
-    return Cohort(source=folder, cases=cases, problems=problems, unmatched=unmatched)
+        cohort.problems.append(f"{folder} has no {TABLE_NAME}, so it has no columns to name. Give the table itself.")
+    return cohort
+
+
+def _log_encoding(cohort: Cohort, encoding: str, *, given: bool) -> None:
+    """Show the labels of a table that is not Unicode, since only the user can tell whether they are garbled."""
+    labels = sorted({case.label for case in cohort.cases if case.label}, key=lambda label: (label.isascii(), label))
+    shown = f" Its labels read as: {', '.join(labels[:_MOST_LABELS])}." if labels else ""
+    message = (
+        f"{cohort.source} is not Unicode, and was read as {encoding}.{shown} If its words come out wrong, add "
+        '--encoding NAME (such as cp1250, cp1253, cp932 or cp949), or save it as "CSV UTF-8".'
+    )
+    logger.log(logging.INFO if given else logging.WARNING, "%s", message)

@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -22,6 +23,7 @@ logger = logging.getLogger(__name__)
 
 _WRITTEN_BY = "sonocad check"
 _MOST_LINES = {"error": 50, "warning": 5, "unmatched": 20}
+_MOST_JOINED = 50
 
 
 def check(
@@ -34,13 +36,16 @@ def check(
 ) -> int:
     """Audit DATA. Returns the number of errors."""
     cohort = read_cohort(data, options, quiet=True)
-    if problems := list(_output_problems(cohort, json_file, page, overwrite=overwrite)):
+    problems = list(_output_problems(cohort, json_file, page, overwrite=overwrite))
+    if problems:
         raise Refusal(problems)
     with show_progress() as progress:
         inspect_cohort(cohort, read_mask=reference_mask, progress=subtask(progress, 0, 0.3))
         audit = audit_cohort(cohort, progress=subtask(progress, 0.3, 1))
     audit.join_groups(cohort.cases)
     audit = replace(audit, findings=[*audit.findings, *_of_training(cohort), *_of_spelling(cohort)])
+    if options.images or cohort.source.is_dir():
+        logger.info("%s", "\n".join(_join_table(cohort)))
     _log(cohort, audit)
     if json_file:
         write_json(json_file, _as_json(cohort, audit))
@@ -82,21 +87,21 @@ def _of_training(cohort: Cohort) -> Iterator[Finding]:
     if not cases:
         public = "No scan has a label or a mask. To train, name the column that holds the classes with --label."
         others = ", ".join(dict.fromkeys(column for case in cohort.cases for column in case.extra))
-        yield Finding(
-            severity="warning", kind="unannotated", public=public, details=(f"Columns: {others}",) * bool(others)
-        )
+        details = (f"Columns: {others}",) if others else ()
+        yield Finding(severity="warning", kind="unannotated", public=public, details=details)
         return
-    if left_out := len(cohort.cases) - len(cases):
-        rows = [index for index, case in enumerate(cohort.cases) if not (case.label or case.has_mask or case.box)]
+    rows = [index for index, case in enumerate(cohort.cases) if not (case.label or case.has_mask or case.box)]
+    if rows:
         yield Finding(
             severity="warning",
             kind="unannotated",
-            public=f"{counted(left_out, 'scan')} with neither a label nor a mask, which training leaves out.",
+            public=f"{counted(len(rows), 'scan')} with neither a label nor a mask, which training leaves out.",
             details=tuple(f"{cohort.cases[row].where} ({cohort.cases[row].code})" for row in rows),
             groups=[[row] for row in rows],
         )
     problems = []
-    if len(labels := {case.label for case in cases if case.label}) == 1 and not any(case.mask_box for case in cases):
+    labels = {case.label for case in cases if case.label}
+    if len(labels) == 1 and not any(case.mask_box for case in cases):
         problems.append(f"Every label is {labels.pop()!r}. A classifier needs two classes or more: check --label.")
     folds = []
     try:
@@ -116,19 +121,44 @@ def _of_training(cohort: Cohort) -> Iterator[Finding]:
 def _of_spelling(cohort: Cohort) -> Iterator[Finding]:
     """The spellings that the reader has made one, and those that it could not."""
     patients = spellings(case.patient for case in cohort.cases if case.patient)
-    if unsure := [c.where for c in cohort.cases if c.patient and len(patients[without_zeros(c.patient)]) > 1]:
+    unsure = [case.where for case in cohort.cases if case.patient and len(patients[without_zeros(case.patient)]) > 1]
+    if unsure:
         public = (
             f"{counted(len(unsure), 'scan')} of patients whose identifiers differ only in their leading zeros. They "
             "count as different patients, but no split parts them. If they are one, give them one spelling."
         )
         yield Finding(severity="warning", kind="leading_zeros", public=public, details=tuple(dict.fromkeys(unsure)))
-    if details := tuple(
+    details = tuple(
         f"{', '.join(map(repr, own))} count as {label!r}" for label, own in sorted(cohort.spellings.items())
-    ):
+    )
+    if details:
         public = (
             f"{counted(len(details), 'label')} written in more than one letter case, and counted as one class each."
         )
         yield Finding(severity="warning", kind="label_case", public=public, details=details)
+
+
+def _join_table(cohort: Cohort) -> Iterator[str]:
+    """The lines of a table that shows which row, label and mask each file was given. It is private."""
+    rows = [("File", "Row", "Patient", "Label", "Mask")]
+    for case in cohort.cases[:_MOST_JOINED]:
+        masks = " | ".join(mask.name for mask in case.masks)
+        rows.append((case.name, str(_row(case) or ""), case.patient or "", case.label or "", masks))
+    columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
+    widths = [max(map(len, column)) for column in columns]
+    for row in zip(*columns, strict=True):
+        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    if len(cohort.cases) > _MOST_JOINED:
+        yield f"and {len(cohort.cases) - _MOST_JOINED:,} more, which --json lists"
+
+
+def _row(case: Case) -> int | None:
+    number = case.where.rpartition(", row ")[2]
+    return int(number) if number.isdecimal() else None
+
+
+def _classes(cases: Sequence[Case]) -> dict[str, int]:
+    return dict(sorted(Counter(case.label for case in cases if case.label).items()))
 
 
 def _log(cohort: Cohort, audit: Audit) -> None:
@@ -144,6 +174,9 @@ def _log(cohort: Cohort, audit: Audit) -> None:
             f"  {own.cue}: {own.balanced_accuracy:.2f} ({own.low:.2f} to {own.high:.2f})" for own in audit.shortcuts
         ]
     lines += [f"Left out: {counted(count, 'row')} {reason}." for reason, count in cohort.left_out.items()]
+    classes = ", ".join(f"{label} {count:,}" for label, count in _classes(cohort.cases).items())
+    masked = sum(case.has_mask for case in cohort.cases)
+    lines += [f"Classes: {classes or 'none'}.", f"Masks: {masked:,} of {counted(len(cohort.cases), 'scan')}."]
     groups = counted(len({case.group for case in cohort.cases}), "independent group")
     found = f"{counted(len(audit.errors), 'error')}, {counted(len(audit.warnings), 'warning')}"
     logger.info("%s", "\n".join([*lines, f"{counted(len(cohort.cases), 'scan')} in {groups}: {found}."]))
@@ -159,7 +192,9 @@ def _as_json(cohort: Cohort, audit: Audit) -> dict[str, Any]:
         ]
 
     def row(case: Case) -> dict[str, Any]:
-        return {"code": case.code, "image": case.name, "frame": case.frame, "where": case.where, "group": case.group}
+        place = {"code": case.code, "image": case.name, "frame": case.frame, "where": case.where, "row": _row(case)}
+        masks = list(map(str, case.masks))
+        return place | {"label": case.label, "patient": case.patient, "masks": masks, "group": case.group}
 
     return {
         "written_by": _WRITTEN_BY,
@@ -167,6 +202,8 @@ def _as_json(cohort: Cohort, audit: Audit) -> dict[str, Any]:
         "errors": listed(audit.errors),
         "warnings": listed(audit.warnings),
         "duplicates": [[cases[index].name for index in group] for group in audit.duplicates],
+        "classes": _classes(cases),
+        "masks": sum(case.has_mask for case in cases),
         "shortcuts": [asdict(shortcut) for shortcut in audit.shortcuts],
         "cases": [row(case) | {"marks": sorted(marks)} for case, marks in zip(cases, audit.marks, strict=True)],
     }

@@ -2,6 +2,7 @@ import re
 from unittest import mock
 
 import pytest
+from PIL import Image
 from pydicom import uid
 
 from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, read_inputs
@@ -149,7 +150,7 @@ def test_a_column_of_sides_is_never_overlooked(join, tree):
     dicom(tree / "a", "P1", Laterality="L")
     dicom(tree / "b", "P1", Laterality="R")
     sheet = "patient,Seite,label / P1,li,x"
-    assert "'seite' seems to say which side" in doubts(join(sheet))
+    assert "row 2: its scans differ in side" in doubts(join(sheet))
     assert labels(join(sheet, columns={"side": "Seite"})) == {"a": "x"}
     assert labels(join(sheet, columns={"side": ""})) == labels(join("patient,side,label / P1,both,x"))
     assert "`side` is '2'" in doubts(join("patient,side,label / P1,2,x"))
@@ -160,23 +161,41 @@ def test_a_column_of_sides_is_noticed_in_other_words(join, tree, cells):
     dicom(tree / "a", "P0", Laterality="L")
     dicom(tree / "b", "P0", Laterality="R")
     sheet = "patient,own,label" + "".join(f" / P{index},{cell},x" for index, cell in enumerate(cells))
-    assert "seems to say which side" in doubts(join(sheet))
     assert labels(join(sheet, columns={"side": "own"})) == {"a": "x"}
-    assert labels(join("patient,density,label / P0,b,x / P1,c,y / P2,d,y")) == {"a": "x", "b": "x"}
+    (tree / "a").unlink()
+    assert "'own' seems to say which side" in doubts(join(sheet))
+    assert labels(join("patient,density,label / P0,b,x / P1,c,y / P2,d,y")) == {"b": "x"}
 
 
-def test_a_side_is_read_among_other_words_and_from_the_name_of_the_labels_column(join, tree):
+def test_a_side_is_read_among_other_words(join, tree):
     dicom(tree / "a", "P1", Laterality="L")
     dicom(tree / "b", "P1", Laterality="R")
     sheet = "patient,Location,label / P1,right parotid,x / P2,Parotis links,y"
-    assert "'location' seems to say which side" in doubts(join(sheet))
     assert labels(join(sheet, columns={"side": "Location"})) == {"b": "x"}
-    assert labels(join("patient,note,label / P1,,x / P2,pain on the left,y")) == {"a": "x", "b": "x"}
-    wide = "patient,Grade left,Grade_R,Response to RT,IgG g/L / P1,1,3,y,7"
-    assert labels(join(wide, label="Response to RT")) == {"a": "y", "b": "y"}
-    assert (labels(join(wide, label="Grade left")), labels(join(wide, label="Grade_R"))) == ({"a": "1"}, {"b": "3"})
     dicom(tree / "c", "P3")
     assert labels(join("patient,Location,label / P3,left breast,x")) == {"c": "x"}
+
+
+@pytest.mark.parametrize("header", ["GradeLeft", "LPG", "左腮腺分级", "aste vasen"])
+@pytest.mark.parametrize("sides", [("left", "right"), ("L", "R"), ("sx", "dx")])
+def test_a_label_does_not_reach_both_sides_unasked(join, header, sides):
+    sheet, pictures = f"patient,{header} / P1,1", [f"P1/scan_{side}.png" for side in sides]
+    assert "--where side=left" in doubts(join(sheet, *pictures, label=header))
+    assert labels(join(sheet, label=header, pattern="*_{side}.png", where={"side": "left"})) == {pictures[0]: "1"}
+    assert labels(join(sheet, label=header, columns={"side": ""})) == dict.fromkeys(pictures, "1")
+
+
+@pytest.mark.parametrize("headers", [("Grade left", "Grade right"), ("LPG", "RPG"), ("Grado sx", "Grado dx")])
+def test_a_column_for_one_side_does_not_label_rows_of_the_other(join, headers):
+    sheet = f"patient,side,{','.join(headers)} / P1,left,1,0 / P2,right,0,1"
+    assert "of the left side" in doubts(join(sheet, "P1/left.png", "P2/right.png", label=headers[0]))
+    assert labels(join(sheet, label=headers[1], where={"side": "right"})) == {"P2/right.png": "1"}
+
+
+def test_a_pattern_reads_the_users_own_words_for_sides(join):
+    pictures, pattern = ("P1_vasen.png", "P1_oikea.png"), "{patient}_{side}.png"
+    assert "differ in side" in doubts(join("patient,label / P1,x", *pictures, pattern=pattern))
+    assert labels(join("patient,side,label / P1,Oikea,x", pattern=pattern)) == {"P1_oikea.png": "x"}
 
 
 @pytest.mark.parametrize(
@@ -185,12 +204,13 @@ def test_a_side_is_read_among_other_words_and_from_the_name_of_the_labels_column
 )
 def test_visits_are_told_by_the_dates_in_names(join, days):
     early, late = (f"P1_{day}.png" for day in days)
-    assert labels(join("patient,date,label / P1,2022-07-08,x", early, late)) == {late: "x"}
-    assert "scans of 2 visits" in doubts(join("patient,label / P1,x"))
+    for pattern in "{patient}_{date}.png", "{patient}_*":
+        assert labels(join("patient,date,label / P1,2022-07-08,x", early, late, pattern=pattern)) == {late: "x"}
+        assert "scans of 2 visits" in doubts(join("patient,label / P1,x", pattern=pattern))
 
 
 def test_a_date_that_fits_two_visits_either_way_round_is_not_guessed(join):
-    assert "2 visits" in doubts(join("patient,date,label / P1,2022-07-08,x", "P1_07-08-2022.png", "P1_08-07-2022.png"))
+    assert "2 visits" in doubts(join("patient,date,label / P1,2022-07-08,x", "P1/07-08-2022.png", "P1/08-07-2022.png"))
 
 
 def test_a_file_too_broken_to_name_its_patient_gets_a_row_outside_training(join, tree):
@@ -246,7 +266,7 @@ def test_a_mask_in_the_sheet_is_of_one_scan(join, tree):
     sheet = "patient,mask / P1,tree/outlines/P1.png"
     (case,) = join(sheet, "P1.png", "outlines/P1.png").cases
     assert (case.name, case.masks) == ("P1.png", (tree / "outlines/P1.png",))
-    assert "of one scan, but it fits 2" in doubts(join(sheet, "P1_2.png"))
+    assert "of one scan, but it fits 2" in doubts(join(sheet, "P1/2.png"))
 
 
 def test_by_the_name_of_a_file_or_folder(join):
@@ -262,21 +282,45 @@ def test_the_header_tells_files_of_one_name_apart(join, tree):
     assert labels(join("patient,image,label / P2,IM1,x / P1,IM1,y")) == {"b/IM1": "x", "a/IM1": "y"}
 
 
-def test_by_the_identifier_in_a_name(join):
-    pictures = "US_P-1_L.png", "US_P-1_R.png", "US_P-1-2_L.png", "p-10/2021-03-04/left/1.png", "P-100_L.png"
-    sheet = "patient,side,label / P-1,L,a / P-1,R,b / P-1-2,L,c / P-10,L,d"
-    assert labels(join(sheet, *pictures)) == dict(zip(pictures, "abcd", strict=False))
-    assert "scans of 2 visits or folders" in doubts(join(sheet, "p-10/follow-up/left/1.png"))
-
-
-def test_a_counter_is_not_taken_for_a_patient(join):
-    pictures = [f"{folder}/{number}.png" for folder in ("001", "002", "099") for number in (1, 2)]
-    assert labels(join("patient,label / 1,x / 2,y", *pictures)) == dict(zip(pictures, "xxyy", strict=False))
-    with pytest.raises(Refusal, match="two levels of the folder tree"):
-        join("patient,label / 1,x / 2,y / 3,z", "001/3.png", "002/3.png")
+def proposed(refusal):
+    return re.findall(r'--pattern "(.*?)"', str(refusal.value))
 
 
 NUMBERED = "patient,label" + "".join(f" / {number},x" for number in range(1, 6))
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("scan_{1}_patient_{0}.png", "scan_*_patient_{patient}.png"),
+        ("04.03.2021_00{0}.png", "{date}_{patient}.png"),
+        ("US {0} left.JPG", "US {patient} {side}.JPG"),
+        ("Pat00{0}/IMG_0009.jpg", "Pat{patient}/*"),
+        ("00{0}/{1}.png", "{patient}/*"),
+    ],
+)
+def test_a_part_of_a_name_takes_the_pattern_that_the_refusal_proposes(join, name, pattern):
+    expected = {name.format(number, 6 - number): str(number) for number in range(1, 6)}
+    with pytest.raises(Refusal) as refusal:
+        join(NUMBERED, *expected)
+    assert proposed(refusal)[0] == pattern
+    assert {case.name: case.patient for case in join(NUMBERED, pattern=pattern).cases} == expected
+
+
+def test_no_proposal_makes_one_person_of_two_groups(join):
+    with pytest.raises(Refusal) as refusal:
+        join(NUMBERED, "HC_01.png", "SS_01.png")
+    assert sorted(proposed(refusal)) == ["HC_{patient}.png", "SS_{patient}.png"]
+
+
+def test_the_sheet_settles_where_a_field_ends(join):
+    pictures, pattern = ("US_2021_P_1_L.png", "US_P_12_R.PNG", "other.png"), "*_{patient}_{side}"
+    cohort = join("patient,side,label / P_1,L,a / P_12,R,b", *pictures, pattern=pattern)
+    assert labels(cohort) == dict(zip(pictures, "ab", strict=False))
+    with pytest.raises(Refusal, match="both as"):
+        join("patient,label / P_1,a / 1,b", pattern=pattern)
+    with pytest.raises(Refusal, match=r"'\{name\}', which is none of"):
+        join("patient,label / P_1,a", pattern="{name}.png")
 
 
 @pytest.mark.parametrize(
@@ -284,9 +328,8 @@ NUMBERED = "patient,label" + "".join(f" / {number},x" for number in range(1, 6))
     [
         ("Pat001/1.png", "Pat002/1.png", "Pat002/2.png", "Pat002/3.png"),
         ("002/1.png", "002/2.png", "001/3.png", "001/4.png", "003/5.png"),
-        ("Kunz/1.png", "Meier/1.png", "Roth/1.png", "Roth/2.png"),
         ("3.png", "4.png", "5/1.png", "5/2.png"),
-        [f"{name}/scan_{n}.png" for n, name in enumerate(["Kunz", "Kunz", "Meier", "Roth", "Roth", "Senn", "Vogt"], 1)],
+        ("002/2.png", "099/1.png"),
     ],
 )
 def test_a_number_that_may_be_a_counter_is_refused(join, pictures):
@@ -294,21 +337,22 @@ def test_a_number_that_may_be_a_counter_is_refused(join, pictures):
         join(NUMBERED, *pictures, columns={"date": ""})
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "04.03.2021_00{}.png",
-        "04.03.21 {}.png",
-        "04_03_2021_10_15_30_{}.png",
-        "2021-03-04_05-15-30_{}.png",
-        "0{}_01_2021-03-04.png",
-        "00{0}/IMG_000{1}.jpg",
-        "batch1/{}.png",
-    ],
-)
-def test_dates_times_and_a_cameras_count_are_not_taken_for_patients(join, name):
-    expected = {name.format(number, 6 - number): str(number) for number in range(1, 5)}
-    assert {case.name: case.patient for case in join(NUMBERED, *expected).cases} == expected
+def test_a_row_takes_no_picture_from_another_patients_folder(join):
+    cohort = join("patient,image,label / P1,IM1,x / P2,IM2,y", "P1/IM1.png", "P1/IM2.png", "P2/IM3.png")
+    assert "row 3: 'P1/IM2.png' is of another patient" in doubts(cohort)
+
+
+def test_folders_of_classes_name_no_patients(join):
+    cohort = join("patient,image,label / 1,a,0 / 2,b,1", "0/a.png", "1/b.png")
+    assert labels(cohort) == {"0/a.png": "0", "1/b.png": "1"}
+
+
+def test_a_two_valued_picture_is_no_scan(join, tree):
+    Image.fromarray(NOISE).save(tree / "P1.png")
+    Image.fromarray(NOISE > 99).save(tree / "P1_tumor.png")
+    cohort = join("patient,label / P1,x", pattern="{patient}*.png")
+    assert labels(cohort) == {"P1.png": "x"}
+    assert "1 file with only two values" in left_over(cohort)
 
 
 @pytest.mark.parametrize("name", ["2021-03-0{0}/{0}.png", "Pat00{0}/{0}.png", "{0}/scan_{1}.png"])
@@ -318,12 +362,16 @@ def test_a_folder_for_each_day_or_number_raises_no_doubt(join, name):
 
 
 def test_earlier_results_in_the_tree_are_no_scans(join):
-    cohort = join(NUMBERED, "1.png", "runs/a/overlays/case-0001.png", "runs/a/masks/case-0002.png", "case-0003.png")
-    assert labels(cohort) == {"1.png": "x", "case-0003.png": "x"}
+    cohort = join(NUMBERED, "1.png", "runs/a/overlays/case-0001.png", "runs/a/masks/case-0002.png")
+    assert labels(cohort) == {"1.png": "x"}
+    assert "scan that" not in left_over(cohort)
+    assert "scans that" not in left_over(cohort)
 
 
 def test_a_number_in_image_that_fits_a_folder_and_another_folders_file(join):
-    assert "both a folder and the file" in doubts(join("image,label / 3,x", "001/3.png", "003/1.png"))
+    assert "fits 2 files, such as '001/3.png' and '003/1.png'" in doubts(
+        join("image,label / 3,x", "001/3.png", "003/1.png")
+    )
     assert labels(join("image,label / 003,x / 4,y", "004/4.png")) == {"003/1.png": "x", "004/4.png": "y"}
 
 

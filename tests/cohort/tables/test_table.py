@@ -72,13 +72,24 @@ def test_short_labels_among_paths(tmp_path, encoding, label):
     assert {case.label for case in read_cohort(tmp_path).cases} == {label}
 
 
-@pytest.mark.parametrize("encoding", ["cp1252", "utf-8"])
-def test_a_guessed_code_page_is_named_in_the_log(tmp_path, encoding, caplog):
-    (path := tmp_path / "cases.csv").write_text("image;label\n" + "a.png;bénigne\nb.png;à revoir\n" * 20, encoding)
-    with caplog.at_level("INFO", "sonocad"):
-        table = read_table(path, key_columns=["image"])
-    assert {row["label"] for row in table.rows.values()} == {"bénigne", "à revoir"}
-    assert ("was read as cp1252" in caplog.text) == (encoding == "cp1252")
+@pytest.mark.parametrize(
+    ("encoding", "label"),
+    [("cp1250", "łagodny"), ("windows-1253", "καλοήθης"), ("Shift-JIS", "良性"), ("cp949", "양성"), ("latin1", "sí")],
+)
+def test_a_table_that_is_not_unicode_shows_its_labels_beside_the_option(tmp_path, encoding, label, caplog):
+    (tmp_path / "cases.csv").write_text(f"image,label\na.png,{label}\n", encoding)
+    (case,) = read_cohort(tmp_path).cases
+    assert f"read as: {case.label}." in caplog.records[0].getMessage()
+    assert "--encoding" in caplog.text
+    assert read_cohort(tmp_path, DataOptions(encoding=encoding)).cases[0].label == label
+
+
+def test_an_encoding_does_not_garble_unicode(tmp_path, caplog):
+    (tmp_path / "cases.csv").write_text("image,label\na.png,łagodny\n", "utf-8")
+    assert read_cohort(tmp_path, usual=DataOptions(encoding="cp1250")).cases[0].label == "łagodny"
+    assert not caplog.text
+    with pytest.raises(Refusal, match="--encoding 'polish' is not known"):
+        read_cohort(tmp_path, DataOptions(encoding="polish"))
 
 
 def test_a_header_that_wraps_or_lacks_a_name_is_found(tmp_path):

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sonocad.cohort.dates import days_in, read_day
-from sonocad.cohort.mask_names import pair_masks
-from sonocad.cohort.pacs.sides import Side, sides_in
+from sonocad.cohort.dates import DATE_IN_NAME, possible_days, read_day
+from sonocad.cohort.mask_files import pair_masks
+from sonocad.cohort.pacs.sides import bare_side, sides_in
 from sonocad.errors import ImageError
 from sonocad.images import dicom_tags
 from sonocad.images.faults import reading
@@ -19,13 +19,9 @@ from sonocad.images.formats import format_of, visible_entries
 if TYPE_CHECKING:
     from pydicom import Dataset
 
-NO_SCAN = "taken for a screenshot, a document or another kind of image"
-STRAY = "named like a mask, with no scan beside it"
-
 _SECONDARY_CAPTURE = "1.2.840.10008.5.1.4.1.1.7"
 _SCANNERS = ("US", "MR", "CT")
 _PAPERWORK = re.compile(r"(?i)screen ?(shot|save|capture)|\b(report|worksheet|request|consent)s?\b")
-_TAGGED_SIDES: dict[str, Side] = {"L": "left", "R": "right", "B": "both"}
 _OWN_OUTPUT = re.compile(r"(masks|overlays)/case-\d{4,}\.(png|nii\.gz)")
 
 
@@ -40,10 +36,13 @@ class Exported:
     patient: str = ""
     accession: str = ""
     study: str = ""
-    day: date | None = None
-    other_day: date | None = None
-    """A second reading of a date such as 04-03-2021 in its path."""
-    side: Side | None = None
+    days: frozenset[date] = frozenset()
+    """Its day, or each reading of a date such as 04-03-2021 in its path."""
+    visit: str = ""
+    """Its date as it is written or, failing that, its accession number or study."""
+    side: str | None = None
+    said: dict[str, str] = field(default_factory=dict)
+    """What --pattern reads in its path."""
     modality: str = ""
     """Empty for a file that is not DICOM."""
     series: str = ""
@@ -56,10 +55,17 @@ class Exported:
     """Whether its header or the other files of its visit show it to be a screenshot or a document."""
     unreadable: bool = False
     fault: str | None = None
+    reason: str = ""
+    """Why it is left out, if a row names it and none takes it."""
 
     @property
     def name(self) -> str:
         return "/".join(self.parts)
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        """The folders that it lies in, apart from those of sides."""
+        return tuple(part for part in self.parts[:-1] if not sides_in(part, of="folder"))
 
 
 def is_own_output(file: Path) -> bool:
@@ -69,13 +75,13 @@ def is_own_output(file: Path) -> bool:
 def read_export(folder: Path) -> tuple[list[Exported], list[Path]]:
     """All images under `folder`, and the masks there that belong to none."""
     images = _volumes(list(_walk(folder, (), seen=set())))
-    masks, strays = pair_masks(list(dict.fromkeys(image.path for image in images)))
+    masks, strays = pair_masks(folder, list(dict.fromkeys(image.path for image in images)))
     images = [replace(image, masks=tuple(masks[image.path])) for image in images if image.path in masks]
     # An anonymiser may have given all files one patient and one day.
     named = len({image.patient for image in images if image.modality}) > 1
 
-    def visit(image: Exported) -> tuple[str, date | str]:
-        return image.patient, (named and image.day) or image.study
+    def visit(image: Exported) -> tuple[str, frozenset[date] | str]:
+        return image.patient, image.days if named and image.days else image.study
 
     scanned = {visit(image) for image in images if image.modality and not (image.capture or image.no_scan)}
     for image in images:
@@ -88,14 +94,13 @@ def read_export(folder: Path) -> tuple[list[Exported], list[Path]]:
 def _walk(folder: Path, parts: tuple[str, ...], *, seen: set[Path]) -> Iterator[Exported]:
     seen.add(folder.resolve())  # links may form a loop
     with reading(folder):
-        entries = visible_entries(folder)
+        entries = [entry for entry in visible_entries(folder) if not is_own_output(entry)]
     for entry in entries:
-        if is_own_output(entry):  # case-0007 is not patient 7
-            continue
         image = Exported(path=entry, parts=(*parts, entry.name))
         try:
             if entry.is_dir():
-                yield from () if entry.resolve() in seen else _walk(entry, image.parts, seen=seen)
+                if entry.resolve() not in seen:
+                    yield from _walk(entry, image.parts, seen=seen)
                 continue
             with reading(entry):
                 kind = format_of(entry) if entry.is_file() else None
@@ -116,20 +121,21 @@ def _describe(image: Exported, tags: "Dataset | None") -> None:
     mentions = [sides_in(part, of="folder") for part in image.parts[:-1]]
     mentions.append(sides_in(image.parts[-1], of="folder" if tags else "file"))
     if tags is None:
-        if days := next(filter(None, map(days_in, reversed(image.parts))), None):
-            image.day, image.other_day = days[0], days[-1]
+        image.visit = next(filter(possible_days, reversed(DATE_IN_NAME.findall(image.name))), "")
+        image.days = possible_days(image.visit)
         image.no_scan = bool(re.search(r"(?i)screen ?shot", image.parts[-1]))
     else:
         image.patient, image.accession = text("PatientID"), text("AccessionNumber")
         image.study, image.modality = text("StudyInstanceUID"), text("Modality") or "OT"
-        image.day = read_day(text("StudyDate") or text("AcquisitionDate") or text("ContentDate"))
+        day = read_day(text("StudyDate") or text("AcquisitionDate") or text("ContentDate"))
+        image.days, image.visit = frozenset([day] if day else []), str(day or image.accession or image.study)
         image.description = text("SeriesDescription")
         image.series = text("SeriesInstanceUID") if dicom_tags.is_slice(tags) else ""
         image.capture = text("SOPClassUID").startswith(_SECONDARY_CAPTURE) and not image.series
-        scanned_paper = text("ConversionType") == "SD"
-        image.page = scanned_paper or bool(_PAPERWORK.search(f"{text('ImageType')} {image.description}"))
+        described = f"{text('ImageType')} {image.description}"
+        image.page = text("ConversionType") == "SD" or bool(_PAPERWORK.search(described))  # SD is scanned paper
         image.no_scan = image.page or image.modality not in (*_SCANNERS, "OT")
-        mentions += [{side} for tag in ("ImageLaterality", "Laterality") if (side := _TAGGED_SIDES.get(text(tag)))]
+        mentions += [{side} for side in map(bare_side, (text("ImageLaterality"), text("Laterality"))) if side]
         mentions += [sides_in(words, of="description") for words in (image.description, text("ImageComments"))]
         # The order may be for one side while both were scanned, so it counts last.
         mentions = mentions if any(mentions) else [sides_in(text("StudyDescription"), of="description")]

@@ -1,33 +1,40 @@
 """Joining a sheet of patients to a folder tree. Where two readings are possible, neither is taken."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from datetime import date
+from functools import cached_property
 from pathlib import Path
 
 from sonocad.cohort.case import Case, Cohort, Unmatched
 from sonocad.cohort.dates import read_dates
-from sonocad.cohort.identifiers import folded, without_zeros, words
-from sonocad.cohort.pacs.export import NO_SCAN, STRAY, Exported, read_export
-from sonocad.cohort.pacs.matching import Match, Matcher
-from sonocad.cohort.pacs.sides import bare_side, read_side, sides_in
+from sonocad.cohort.identifiers import folded, without_zeros
+from sonocad.cohort.mask_files import STRAY, TWO_VALUED, is_two_valued
+from sonocad.cohort.pacs.export import Exported, read_export
+from sonocad.cohort.pacs.matching import Ambiguous, Matcher, Named
+from sonocad.cohort.pacs.pattern import Pattern
+from sonocad.cohort.pacs.sides import SIDES, bare_side, read_side, twin_side
+from sonocad.cohort.tables.table import column_key
 from sonocad.errors import Refusal
 
-_ROWS = "with no scan in the folder of --images"
-_NO_ROW = "that no row names"
+_NO_ROW = "that no row names (--pattern says where in a name the identifier is)"
+_NO_SCAN = "taken for a screenshot, a document or another kind of image"
 _OTHER_DAY = "of a day that no row of the patient has (if the sheet's dates are not the scans', add --column date=)"
 _OTHER_SIDE = "of a side that no row of the patient has"
 _NO_SIDE = "with no side, or two, in the header and the path (if a row holds for all its scans, add --column side=)"
-_UNREADABLE = "that cannot be read"
 _TELL_APART = "Tell them apart with a column `side`, `date`, `accession` or `image`, or name yours with --column."
 _MUST_AGREE = ("label", "patient", "fold", "date")
 
 
-def join(cohort: Cohort, folder: Path, *, waived: Collection[str] = (), with_unreadable: bool = False) -> None:
+def join(
+    cohort: Cohort, folder: Path, *, pattern: Pattern | None, settled: Collection[str], with_unreadable: bool = False
+) -> None:
     """Put a case for each of its scans in the place of each row, and note what is left over on either side.
 
     Args:
-        waived: Of `side` and `date`, those in which the user has said that a row holds for all.
+        settled: Of `side` and `date`, those for which an option says which scans a row's label holds for.
         with_unreadable: Give a file that is too broken to say whose it is a faulty case, since it may be a row's.
     """
     if not folder.is_dir():
@@ -36,119 +43,134 @@ def join(cohort: Cohort, folder: Path, *, waived: Collection[str] = (), with_unr
     images, strays = read_export(folder)
     named_masks = {mask.resolve() for row in rows for mask in row.masks}
     images = [image for image in images if not (named_masks and image.path.resolve() in named_masks)]
-    matches = list(map(Matcher(rows, images).find, rows))
-    sheet = _Sheet(rows, waived, needs_dates=any(match.scans and match.names != "file" for match in matches))
+    matcher, sheet = Matcher(rows, images, pattern), _Sheet(rows, settled)
     cases: list[tuple[Exported | None, Case]] = []
     left: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for row, match in zip(rows, matches, strict=True):
-        scans, fault = sheet.narrow(row, match)
-        fault = " ".join(filter(None, (row.fault, fault))) or None
+    for row in rows:
+        try:
+            scans, doubt = sheet.narrow(row, *matcher.find(row))
+        except Ambiguous as error:
+            scans, doubt = [], str(error)
+        fault = " ".join(filter(None, (row.fault, doubt))) or None
         cases += [(scan, sheet.case(row, scan, fault)) for scan in scans]
         if fault and not scans:
             cases.append((None, replace(row, name="", image=folder, label=None, fault=fault)))
         elif not scans:
-            left["row", _ROWS].append(row.where)
-    used = {scan for scan, _ in cases if scan}
-    broken = []
-    for image in images:
-        if image not in used and image.unreadable and with_unreadable:
-            broken.append(Case(name=image.name, image=image.path, where=str(image.path), fault=image.fault))
-        elif image not in used:
-            reason = _UNREADABLE if image.unreadable else NO_SCAN if image.no_scan else sheet.near.get(image, _NO_ROW)
-            left["file" if image.unreadable or image.no_scan else "scan", reason].append(str(image.path))
+            left["row", "with no scan in the folder of --images"].append(row.where)
+    used, cohort.cases = {scan for scan, _ in cases}, _one_row_each(cases)
+    for image in (image for image in images if image not in used):
+        if image.unreadable and with_unreadable:
+            cohort.cases.append(Case(name=image.name, image=image.path, where=str(image.path), fault=image.fault))
+        elif image.unreadable or image.no_scan:
+            left["file", "that cannot be read" if image.unreadable else _NO_SCAN].append(str(image.path))
+        else:
+            left["file" if image.reason == TWO_VALUED else "scan", image.reason or _NO_ROW].append(str(image.path))
     left["file", STRAY] = [str(mask) for mask in strays if mask.resolve() not in named_masks]
     cohort.unmatched = [Unmatched(*key, places) for key, places in left.items() if places]
     if not cases:
-        raise Refusal(
-            [
-                f"No row of {cohort.source} fits a scan in {folder}. Name the column with the PatientID, the accession "
-                "number or the file's name: --column patient=NAME, accession=NAME or image=NAME.",
-                *(str(part) for part in cohort.unmatched),
-            ]
+        problem = (
+            f"No row of {cohort.source} fits a scan in {folder} by a DICOM tag or a whole name. Give a --pattern for "
+            "the names, or name another column with --column patient=NAME, accession=NAME or image=NAME."
         )
-    cohort.cases = _one_row_each(cases) + broken
+        raise Refusal([problem, *map(str, cohort.unmatched), *matcher.proposals()])
+    if "side" not in settled and (doubt := sheet.doubt_of_sides(cohort)):
+        cohort.problems.append(doubt)
 
 
 class _Sheet:
     """What the rows say of sides and visits."""
 
-    def __init__(self, rows: Sequence[Case], waived: Collection[str], *, needs_dates: bool) -> None:
-        self._waived = waived
-        dated = [row for row in rows if row.date and needs_dates]
-        self._days = dict(zip(map(id, dated), read_dates(dated), strict=True))
+    def __init__(self, rows: Sequence[Case], settled: Collection[str]) -> None:
+        self._rows, self._settled = rows, settled
         self._sided = any("side" in row.extra for row in rows)
         self._has_patients = any(row.patient for row in rows)
-        sides = defaultdict(list)
-        for row in rows:
-            for column, text in row.extra.items():
-                sides[column].append(text)
-        self._like_sides = [column for column, own in sides.items() if _are_sides(own, rows=len(rows))]
-        self.near: dict[Exported, str] = {}
-        """Why a scan of a patient in the sheet was not given to a row."""
+        self._labelled: list[tuple[Case, list[Exported]]] = []
 
-    def narrow(self, row: Case, match: Match) -> tuple[list[Exported], str | None]:
+    @cached_property
+    def _days(self) -> dict[int, date]:
+        dated = [row for row in self._rows if row.date]
+        return dict(zip(map(id, dated), read_dates(dated), strict=True))
+
+    def narrow(self, row: Case, found: list[Exported], named: Named) -> tuple[list[Exported], str | None]:
         """The scans of the row's day and side, and why they cannot have its label, if so."""
-        scans, day = match.scans, self._days.get(id(row))
-        if match.names == "file" or not scans:
-            return scans, match.fault
-        if day and any(scan.day for scan in scans):
-            self.near |= {scan: _OTHER_DAY for scan in scans if scan not in self.near}
-            scans = [scan for scan in scans if day in (scan.day, scan.other_day)]
+        for scan in found:
+            scan.reason = scan.reason or (TWO_VALUED if is_two_valued(scan.path) else _OTHER_DAY)
+        found = [scan for scan in found if scan.reason != TWO_VALUED]
+        if named == "file" or not found:
+            return found, None
+        scans, day = found, self._days.get(id(row))
+        row.date = str(day) if day else None
+        if day and any(scan.days for scan in scans):
+            scans = [scan for scan in scans if day in scan.days]
         if self._sided:
-            if (side := read_side(cell := row.extra.get("side", ""))) is None and cell:
-                return scans, f"`side` is {cell!r}. Write left, right or both."
-            self.near |= {scan: _OTHER_SIDE if scan.side else _NO_SIDE for scan in scans}
+            side = read_side(row.extra.get("side", "")) or None
+            # A code of the user's own, such as 1 and 2, serves where --pattern reads the same code.
+            if side not in (None, "both", *SIDES) and not any(scan.side not in (None, *SIDES) for scan in found):
+                return scans, f"`side` is {row.extra['side']!r}. Write left, right or both."
+            for scan in scans:
+                scan.reason = _OTHER_SIDE if scan.side else _NO_SIDE
             scans = [scan for scan in scans if side in ("both", scan.side)]
         if len(scans) > 1 and (row.masks or row.roi or row.box or row.frame is not None):
             return scans, f"Its mask, region or frame is of one scan, but it fits {len(scans)}. Name that in `image`."
         if not (row.label and scans):
             return scans, None
-        if self._like_sides and not self._sided and "side" not in self._waived and (len(scans) > 1 or scans[0].side):
+        self._labelled.append((row, scans))
+        # Without a date or a study, only its folder tells one visit from another.
+        visits = {scan.visit or scan.folders for scan in scans}
+        if len(visits) > 1 and named != "visit" and "date" not in self._settled:
             return scans, (
-                f"The column {self._like_sides[0]!r} seems to say which side the row is about. Name it with --column "
-                f"side=NAME, or add --column side= if a row holds for both sides."
-            )
-        one_day = day and scans[0].day and all(scan.day == scans[0].day for scan in scans)
-        settled = match.names == "visit" or "date" in self._waived or one_day
-        if not settled and (visits := len(set(map(_visit, scans)))) > 1:
-            return scans, (
-                f"The patient has scans of {visits} visits or folders, and the row does not tell them apart. Give it a "
-                "`date` or an `accession`, name one folder in `image`, or add --column date= if a row holds for all."
+                f"The patient has scans of {len(visits)} visits or folders, and the row does not tell them apart. Give "
+                "it a `date` or an `accession`, name one folder in `image`, or add --column date= if it holds for all."
             )
         return scans, None
+
+    def doubt_of_sides(self, cohort: Cohort) -> str | None:
+        """Why the labels may be of one side alone, if so. That is a doubt about the whole column."""
+        side = twin_side(column_key(cohort.label_column), list(map(column_key, cohort.headers)))
+        if side and any(scan.side != side for _, scans in self._labelled for scan in scans):
+            return (
+                f"The labels in {cohort.label_column!r} seem to be of the {side} side, but not all their scans are. "
+                f"Add --where side={side}, or --column side= if they hold for both sides."
+            )
+        if self._sided:
+            return None
+        remedy = (
+            "Name the column of sides with --column side=NAME, keep one side with --where side=left, or add "
+            "--column side= if a row's label holds for both."
+        )
+        for row, scans in self._labelled:
+            words = {word for scan in scans for word in re.findall(r"[^\W\d_]{2,}", scan.parts[-1])}
+            if len({scan.side for scan in scans}) > 1 or (len(scans) > 1 and set(map(bare_side, words)) >= SIDES):
+                return f"{row.where}: its scans differ in side, and the row does not say which it is about. {remedy}"
+        if any(scans[0].side or len(scans) > 1 for _, scans in self._labelled):
+            for column in dict.fromkeys(column for row in self._rows for column in row.extra):
+                sides = [read_side(row.extra.get(column, "")) for row in self._rows]
+                if set(sides) >= SIDES and 3 * sum(side in SIDES for side in sides) >= 2 * len(sides):
+                    return f"The column {column!r} seems to say which side a row is about. {remedy}"
+        return None
 
     def case(self, row: Case, scan: Exported, fault: str | None) -> Case:
         patient = row.patient
         # The header has the zeros that the sheet may have lost.
         if self._has_patients and (not patient or without_zeros(patient) == without_zeros(scan.patient)):
             patient = max(patient or "", scan.patient, key=len) or None
-        day = self._days.get(id(row)) or row.date or (scan.day if scan.modality else None)
-        # With these, --where can choose among modalities, and among the series of an MR study.
-        kinds = {"modality": scan.modality, "series": scan.series and scan.description}
+        day = row.date or (min(scan.days) if len(scan.days) == 1 else None)
+        # With these, --where can choose among modalities, among the series of an MR study, and between the sides.
+        kinds = {"modality": scan.modality, "series": scan.series and scan.description, "side": scan.side}
+        extra = {column: text for column, text in kinds.items() if text} | row.extra
+        if scan.side and read_side(extra["side"]) == "both":
+            extra["side"] = scan.side
         return replace(
             row,
             name=scan.name,
             image=scan.path,
             masks=row.masks or (() if row.dotted else scan.masks),
             label=None if fault else row.label,
-            patient=patient,
+            patient=patient or scan.said.get("patient"),
             date=str(day) if day else None,
-            extra={column: text for column, text in kinds.items() if text} | row.extra,
+            extra=extra,
             fault=fault or scan.fault,
         )
-
-
-def _are_sides(texts: Sequence[str], *, rows: int) -> bool:
-    """A few other cells may be among them. Grades A to D are not sides, nor is a note here and there that names one."""
-    cells = list(map(read_side if 2 * len(texts) > rows else bare_side, texts))
-    named = {"left", "right"}.intersection(cells)
-    return len(named) == 2 and 3 * cells.count(None) <= len(cells) if None in cells else bool(named)
-
-
-def _visit(scan: Exported) -> object:
-    """Without a date or a study, only its folder tells one visit from another. Folders of sides do not."""
-    folders = (word for part in scan.parts[:-1] for word in words(part) if not sides_in(word, of="folder"))
-    return (scan.modality and (scan.day or scan.accession or scan.study)) or (scan.day, *folders)
 
 
 def _one_row_each(cases: Sequence[tuple[Exported | None, Case]]) -> list[Case]:

@@ -1,47 +1,41 @@
-"""Finding the scans that one row of a sheet names, by DICOM identifier or by the names of files and folders."""
+"""Finding the scans that a row names: by --pattern, a DICOM tag, or the whole name of a file or folder."""
 
+import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import PurePosixPath
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import PurePath
 from typing import Literal
 
 from sonocad.cohort.case import Case
-from sonocad.cohort.identifiers import folded, named_in, numbers_in, spellings, undated, without_zeros, words
-from sonocad.cohort.mask_names import stem
+from sonocad.cohort.dates import possible_days
+from sonocad.cohort.identifiers import folded, spellings, stem, without_zeros
 from sonocad.cohort.pacs.export import Exported
+from sonocad.cohort.pacs.pattern import Pattern, propose
+from sonocad.cohort.pacs.sides import read_side
 from sonocad.cohort.tables.cells import plain
 from sonocad.errors import Refusal
+
+Named = Literal["file", "visit", "patient"]
+_KEYS = ("accession", "patient")
 
 
 class Ambiguous(Exception):
     """Its argument says why a row's scans cannot be told, and the remedy. Paths are quoted, which logs leave out."""
 
 
-@dataclass(frozen=True)
-class Match:
-    """The scans that a row names, of any side and date."""
-
-    scans: list[Exported]
-    names: Literal["file", "visit", "patient"] = "patient"
-    fault: str | None = None
-
-
-class Identifiers:
+class Index:
     """The scans under each value of one column. 7 finds 007, unless both spellings are in use."""
 
     def __init__(self, column: str, written: Iterable[str], scans: Iterable[tuple[str, Exported]]) -> None:
         self._column, self._written = column, spellings(written)
         self._scans: dict[str, dict[str, list[Exported]]] = defaultdict(lambda: defaultdict(list))
-        for identifier, scan in scans:
-            if identifier:
-                self._scans[without_zeros(identifier)][folded(identifier)].append(scan)
+        self.members: set[Exported] = set()
+        for identifier, scan in dict.fromkeys((folded(text), scan) for text, scan in scans):
+            self._scans[without_zeros(identifier)][identifier].append(scan)
+            self.members.add(scan)
 
     def __bool__(self) -> bool:
         return not self._scans.keys().isdisjoint(self._written)
-
-    def knows(self, identifier: str) -> bool:
-        return without_zeros(identifier) in self._written
 
     def find(self, identifier: str) -> list[Exported]:
         bare, own = without_zeros(identifier), folded(identifier)
@@ -59,183 +53,115 @@ class Identifiers:
 class Matcher:
     """Looks rows up by `image`, else by `accession`, else by `patient`."""
 
-    def __init__(self, rows: Sequence[Case], images: Sequence[Exported]) -> None:
-        scans = [image for image in images if not (image.no_scan or image.unreadable)]
-        self._files = _Files([row.name for row in rows if row.name], images)
-        written = {column: [text for row in rows if (text := _cell(row, column))] for column in _OF_SCANS}
-        self._by = {
-            column: Identifiers(column, written[column], _in_headers(scans, _OF_SCANS[column], written[column]))
-            for column in written
-        }
+    def __init__(self, rows: Sequence[Case], images: Sequence[Exported], pattern: Pattern | None) -> None:
+        self._rows, self._all = rows, [image for image in images if not (image.no_scan or image.unreadable)]
+        self._written = {key: {_cell(row, key) for row in rows} - {""} for key in (*_KEYS, "image")}
+        self._known = {key: set(map(without_zeros, texts)) for key, texts in self._written.items()}
+        self._scans = [scan for scan in self._all if not pattern or self._read_path(scan, pattern)]
+        self._paths = {folded(image.name): image for image in images if self._written["image"]}
+        files = ((end, image) for image in self._paths.values() for end in _ends(image.parts))
+        scans = [image for image in self._paths.values() if not image.no_scan]
+        folders = ((end, s) for s in scans for depth in range(1, len(s.parts)) for end in _ends(s.parts[:depth]))
+        self._files, self._folders = (Index("image", self._written["image"], own) for own in (files, folders))
         # Where headers say whose a scan is, a folder's name does not: a picture beside them is a preview or a logo.
-        self._by_header = any(self._by.values())
-        if not self._by_header:
-            # Rows that name their files need no more than that.
-            needed = not all(row.name for row in rows)
-            self._by = {
-                column: Identifiers(column, map(_as_in_names, texts), _in_names(scans if needed else (), texts))
-                for column, texts in written.items()
-            }
+        for source in self._in_pattern, self._in_headers, self._in_names:
+            self._by = {key: Index(key, self._written[key], source(key)) for key in _KEYS}
+            self._by_name = source == self._in_names
+            if any(self._by.values()) or any(scan.said.keys() & _KEYS for scan in self._scans):
+                break
 
-    def find(self, row: Case) -> Match:
-        try:
-            return self._find(row)
-        except Ambiguous as doubt:
-            return Match([], "file", str(doubt))
+    def proposals(self) -> list[str]:
+        """Lines that each offer a pattern for these names."""
+        return [line for key in _KEYS for line in propose([scan.parts for scan in self._all], key, self._known[key])]
 
-    def _find(self, row: Case) -> Match:
-        is_folder = False
-        accession, patient = (self._look_up(row, column) for column in _OF_SCANS)
-        if row.name:
-            found, is_folder = self._files.find(row.name)
-            # Every patient's folder may have its IM0001.
-            if own := [scan for scan in found if scan in (accession or patient)]:
-                found = own
-            if len({scan.path for scan in found}) > 1 and not is_folder:
-                raise Ambiguous(
-                    f"`image` fits {len(found)} files, such as {found[0].name!r} and {found[1].name!r}. "
-                    "Write its path within the folder of --images."
-                )
-        else:
+    def find(self, row: Case) -> tuple[list[Exported], Named]:
+        """The scans that a row names, of any side and date, and what it is that the row names."""
+        accession, patient = (self._by[key].find(_cell(row, key)) for key in _KEYS)
+        found, is_file = self._find_image(_cell(row, "image"), accession or patient) if row.name else ([], False)
+        if not row.name:
             # The patient stands in for a number only where the anonymiser has removed the numbers.
-            numbered = any(scan.accession for scan in patient) if self._by_header else self._by["accession"]
+            numbers = self._by["accession"]
+            numbered = bool(numbers) if self._by_name else not numbers.members.isdisjoint(patient)
             found = accession if accession or (numbered and _cell(row, "accession")) else patient
-        if self._by_header and row.patient and (patients := self._by["patient"]):
-            for scan in found:
-                if scan.patient and scan not in patient and (patient or patients.knows(scan.patient)):
-                    raise Ambiguous(f"{scan.name!r} is of another patient, by its PatientID. Correct the row.")
-        return Match(found, "file" if row.name and not is_folder else "visit" if accession else "patient")
+        for scan in found:
+            is_identified = scan in self._by["patient"].members or (patient and self._by_name)
+            if row.patient and self._by["patient"] and is_identified and scan not in patient:
+                raise Ambiguous(f"{scan.name!r} is of another patient, by its header or its path. Correct the row.")
+        return found, "file" if is_file else "visit" if accession else "patient"
 
-    def _look_up(self, row: Case, column: str) -> list[Exported]:
-        text = _cell(row, column)
-        return self._by[column].find(text if self._by_header else _as_in_names(text)) if text else []
+    def _find_image(self, name: str, own: Sequence[Exported]) -> tuple[list[Exported], bool]:
+        """The scans of a file or folder, by the end of its path, and whether it is a file."""
+        if name in self._paths:
+            return [self._paths[name]], True
+        in_folders = self._folders.find(name)
+        if whole := [scan for scan in in_folders if folded(scan.name).startswith(f"{name}/")]:
+            return whole, False
+        # Every patient's folder may have its IM0001, and the sheet may have the path on another machine.
+        found = list(dict.fromkeys(self._files.find(name) + in_folders))
+        found = [scan for scan in found if scan in own] or found
+        found = found or [self._paths[end] for end in _ends(name.split("/")) if end in self._paths][:1]
+        shared = PurePath(os.path.commonpath([scan.name for scan in found] or [""])).parts
+        is_folder = bool(in_folders) and without_zeros(name.split("/")[-1]) in map(without_zeros, shared)
+        if len(found) > 1 and not is_folder:
+            first, second = found[0].name, found[1].name
+            raise Ambiguous(f"`image` fits {len(found)} files, such as {first!r} and {second!r}. Write its whole path.")
+        return found, not is_folder
 
+    def _read_path(self, scan: Exported, pattern: Pattern) -> bool:
+        """Note on the scan what its path says. Of several readings, only those of the sheet's identifiers count."""
+        readings = pattern.readings(scan.parts)
+        known = [one for one in readings if any(without_zeros(one.get(key, "")) in self._known[key] for key in _KEYS)]
+        if len(known) > 1:
+            raise Refusal(f"--pattern reads {scan.name!r} both as {known[0]} and as {known[1]}. Write more of it out.")
+        scan.said = next(iter(known or readings), {})
+        if "side" in scan.said:
+            scan.side = read_side(scan.said["side"])
+        if "date" in scan.said:
+            scan.days, scan.visit = possible_days(scan.said["date"]), scan.said["date"]
+        return bool(readings)
 
-_OF_SCANS: dict[str, Callable[[Exported], str]] = {
-    "accession": lambda scan: scan.accession,
-    "patient": lambda scan: scan.patient,
-}
+    def _in_pattern(self, key: str) -> list[tuple[str, Exported]]:
+        return [(scan.said[key], scan) for scan in self._scans if key in scan.said]
+
+    def _in_headers(self, key: str) -> list[tuple[str, Exported]]:
+        found = [(getattr(scan, key), scan) for scan in self._scans if getattr(scan, key)]
+        # An anonymiser often gives every study the same identifier, which then says nothing.
+        constant = len({text for text, _ in found}) == 1 and len({scan.study for _, scan in found}) > 1
+        return [] if constant and len(self._known[key]) > 1 else found
+
+    def _in_names(self, key: str) -> list[tuple[str, Exported]]:
+        """The scans whose whole stem, or the whole name of one of whose folders, is an identifier of the sheet."""
+        needed, labels = not all(row.name for row in self._rows), {folded(row.label or "") for row in self._rows}
+        # A level whose folders are all named after classes, such as 0 and 1, names no patients.
+        levels = {d for scan in self._scans for d, name in enumerate(scan.parts[:-1]) if folded(name) not in labels}
+        found, places, disputed = [], defaultdict(set), False
+        for scan in self._scans:
+            names = {depth: name for depth, name in enumerate(scan.parts[:-1]) if depth in levels}
+            if needed or not stem(scan.parts[-1]).isdecimal():
+                names[-1] = stem(scan.parts[-1])
+            # An archive counts its folders from 00000001, so the numbers around DICOM files must fit exactly.
+            own = {d: n for d, n in names.items() if without_zeros(n) in self._known[key]}
+            own = {d: n for d, n in own.items() if not (scan.modality and n.isdecimal()) or n in self._written[key]}
+            if own:
+                depth, name = next(iter(own.items()))
+                found.append((name, scan))
+                disputed |= len(set(map(without_zeros, own.values()))) > 1
+                if name.isdecimal():  # a counter starts again in each folder
+                    places["any"].add((depth, ()))
+                    places[without_zeros(name)].add((depth, scan.folders if depth == -1 else ()))
+        if needed and (disputed or any(len(own) > 1 for own in places.values())):
+            problem = f"The names of several folders or files fit `{key}`, and some may only count the scans."
+            raise Refusal([f"{problem} Say which is meant with --pattern.", *self.proposals()])
+        return found
 
 
 def _cell(row: Case, column: str) -> str:
+    if column == "image":
+        return row.name and folded(plain(PurePath(row.name.replace("\\", "/")).as_posix()))
     return plain((row.patient if column == "patient" else row.extra.get(column)) or "")
 
 
-def _as_in_names(identifier: str) -> str:
-    return " ".join(words(identifier))
-
-
-def _in_headers(
-    scans: Sequence[Exported], read: Callable[[Exported], str], written: Sequence[str]
-) -> list[tuple[str, Exported]]:
-    found = [(read(scan), scan) for scan in scans if read(scan)]
-    # An anonymiser often gives every study the same identifier, which then says nothing.
-    constant = len({text for text, _ in found}) == 1 and len({scan.study for _, scan in found}) > 1
-    return [] if constant and len(set(written)) > 1 else found
-
-
-def _in_names(scans: Sequence[Exported], written: Sequence[str]) -> list[tuple[str, Exported]]:
-    known, exact = {words(without_zeros(text)) for text in written}, set(written)
-    found: dict[int | None, list[tuple[str, Exported]]] = defaultdict(list)
-    places: dict[int, dict[str, set[tuple[str, ...]]]] = defaultdict(lambda: defaultdict(set))
-    for scan in scans if known else ():
-        for depth, part in enumerate((*scan.parts[:-1], stem(scan.parts[-1]))):
-            if (text := " ".join(named_in(part, known))).isdecimal():
-                if scan.modality and text not in exact:  # an archive counts its folders from 00000001
-                    continue
-                level = -1 if depth == len(scan.parts) - 1 else depth
-                found[level].append((text, scan))
-                places[level][without_zeros(text)].add(scan.parts[:depth])
-            elif text:
-                found[None].append((text, scan))
-    if not places:
-        return list(dict.fromkeys(found[None]))
-    # In 7/1.png either number could be the patient. An identifier stands at the level of the tree that has most of
-    # them, and has each in one place, whereas a counter starts again in every folder.
-    once = {level: sum(len(own) == 1 for own in numbers.values()) for level, numbers in places.items()}
-    best = max(places, key=lambda level: (once[level], len(places[level])))
-    if len(places[best]) < max(map(len, places.values())):
-        first, second = (found[level][0][1].name for level in (best, max(places, key=lambda own: len(places[own]))))
-        raise Refusal(
-            f"The identifiers are bare numbers, which fit names at two levels of the folder tree, as in {first} and "
-            f"{second}. Add a column `image` with each row's file or folder."
-        )
-    numbers = {" ".join(own) for own in known}
-    if counted := _counted(found[best], best, places[best], numbers) or _run_on(found[best], best, scans, len(known)):
-        raise Refusal(
-            f"The identifiers are bare numbers, and the number in a name such as {counted.name} may only count the "
-            "scans. Add a column `image` with each row's file or folder."
-        )
-    return list(dict.fromkeys(found[None] + found[best]))
-
-
-def _counted(
-    found: Sequence[tuple[str, Exported]], level: int, places: dict[str, set[tuple[str, ...]]], known: set[str]
-) -> Exported | None:
-    """A scan whose number may be a counter, since it recurs in many folders or they are numbered like patients."""
-    homes, once = set().union(*places.values()), sum(len(own) == 1 for own in places.values())
-    folders, disputed = set(), None
-    for text, scan in found:
-        if len(places[number := without_zeros(text)]) >= max(3, len(places)):
-            return scan
-        for depth, folder in enumerate(scan.parts[:level]):
-            folders |= (numbers := numbers_in(folder) & known)
-            if numbers and number not in numbers:
-                if scan.parts[:depth] in homes:  # 7/1.png beside 8.png
-                    return scan
-                disputed = scan
-    return disputed if 2 * len(folders) > once else None
-
-
-def _run_on(
-    found: Sequence[tuple[str, Exported]], level: int, scans: Sequence[Exported], patients: int
-) -> Exported | None:
-    """A scan whose number may count on from folder to folder, since there are enough folders to be the patients'."""
-    folders = {words(undated("/".join(scan.parts[:level]))) for scan in scans if len(scan.parts) > level + 1}
-    if len(folders) < max(5, patients / 2):
-        return None
-    unconfirmed = (scan for text, scan in found if without_zeros(text) not in numbers_in("/".join(scan.parts[:level])))
-    return next(unconfirmed, None)
-
-
-class _Files:
-    """Finds a file or folder by the end of its path, with or without its extension."""
-
-    def __init__(self, written: Sequence[str], images: Sequence[Exported]) -> None:
-        self._files: dict[tuple[str, ...], list[Exported]] = defaultdict(list)
-        self._folders: dict[tuple[str, ...], dict[tuple[str, ...], list[Exported]]] = defaultdict(dict)
-        self._whole = {}
-        images = images if written else ()
-        for image in images:
-            parts = tuple(map(folded, image.parts))
-            self._whole[parts] = image
-            for start in range(len(parts)):
-                for name in {parts[-1], stem(parts[-1])}:
-                    self._files[*parts[start:-1], name].append(image)
-                for end in range(start + 1, len(parts)) if not image.no_scan else ():
-                    self._folders[parts[start:end]].setdefault(parts[:end], []).append(image)
-        self._numbers = Identifiers("image", map(plain, written), ((stem(one.parts[-1]), one) for one in images))
-        self._folder_names = {without_zeros(part) for image in images for part in image.parts[:-1]}
-
-    def find(self, name: str) -> tuple[list[Exported], bool]:
-        """The scans, and whether they are those of one folder."""
-        parts = tuple(map(folded, PurePosixPath(name.replace("\\", "/")).parts))
-        if parts in self._whole:
-            return [self._whole[parts]], False
-        if parts in (folders := self._folders.get(parts, {})):
-            return folders[parts], True
-        if found := self._numbers.find(plain(name)) or self._files.get(parts):
-            # 7 may be the folder 007, and not the seventh scan in another.
-            if (bare := without_zeros(plain(name))) in self._folder_names:
-                for scan in found:
-                    if bare not in map(without_zeros, scan.parts[:-1]):
-                        raise Ambiguous(
-                            f"`image` fits both a folder and the file {scan.name!r}. Write its path within the folder "
-                            "of --images."
-                        )
-            return found, False
-        if folders:
-            return [scan for own in folders.values() for scan in own], len(folders) == 1
-        # A path from the machine where the sheet was made.
-        ends = (parts[start:] for start in range(len(parts)))
-        return next(([self._whole[end]] for end in ends if end in self._whole), []), False
+def _ends(parts: Sequence[str]) -> Iterator[str]:
+    """Each end of a path, the longest first, with and without its extension."""
+    for start in range(len(parts)):
+        yield from ("/".join((*parts[start:-1], name)) for name in (parts[-1], stem(parts[-1])))

@@ -1,12 +1,12 @@
 """A CSV or xlsx file as rows of text under their header."""
 
+import codecs
 import csv
 import io
-import logging
 import re
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import islice, zip_longest
 from pathlib import Path
 from unicodedata import normalize
 
@@ -17,8 +17,6 @@ from sonocad.cohort.tables.grid import MAX_BYTES, MAX_COLUMNS, Row, TooLarge, fi
 from sonocad.csv_file import from_text
 from sonocad.errors import Refusal
 
-logger = logging.getLogger(__name__)
-
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *_WORKBOOKS, *_OTHER_WORKBOOKS)
@@ -26,7 +24,7 @@ MAX_TITLE_ROWS = 20
 _LONGEST_LINE = 50 * MAX_COLUMNS
 # A table has too few accents to tell the Latin code pages apart, so the commonest stands for them all.
 _CODE_PAGES = ["cp1252", "cp1251", "gb18030"]
-_ENCODINGS = ["ascii", "utf_8", "utf_16", *_CODE_PAGES]
+_UNICODE = ["ascii", "utf_8", "utf_16"]
 _SEPARATORS = "\t;,|"
 
 
@@ -35,6 +33,8 @@ class Table:
     headers: list[str]
     rows: dict[int, dict[str, str]]
     """Cells by `column_key`, under the row number that a spreadsheet shows."""
+    code_page: str | None = None
+    """The encoding in which it was read, if it is not Unicode."""
 
 
 class NoHeader(Exception):
@@ -46,7 +46,9 @@ def column_key(header: str) -> str:
     return "_".join(normalize("NFKC", header).casefold().split())
 
 
-def read_table(path: Path, *, key_columns: Collection[str], sheet: str | None = None) -> Table:
+def read_table(
+    path: Path, *, key_columns: Collection[str], sheet: str | None = None, encoding: str | None = None
+) -> Table:
     """Read the table whose header row names one of `key_columns`. Titles above that row are passed over."""
     suffix, keys = path.suffix.lower(), set(map(column_key, key_columns))
     if suffix in _OTHER_WORKBOOKS:
@@ -54,7 +56,15 @@ def read_table(path: Path, *, key_columns: Collection[str], sheet: str | None = 
     if sheet and suffix not in _WORKBOOKS:
         raise Refusal(f"{path} is not a workbook, so it has no sheet {sheet!r}. Leave out --sheet.")
     try:
-        rows = _of_workbook(path, keys, sheet) if suffix in _WORKBOOKS else _of_text(path, keys)
+        encoding = encoding and codecs.lookup(encoding).name.removesuffix("-sig")
+    except (LookupError, ValueError):
+        raise Refusal(f"--encoding {encoding!r} is not known. Give one such as cp1250, cp1253 or cp932.") from None
+    try:
+        if suffix in _WORKBOOKS:
+            rows, encoding = _of_workbook(path, keys, sheet), None
+        else:
+            text, encoding = _decode(path, encoding)
+            rows = _of_text(path, text, keys)
     except TooLarge as limit:
         raise Refusal(
             f"{path} is past the limit of {limit}. Copy the rows and columns that you need, without the empty ones, "
@@ -66,20 +76,26 @@ def read_table(path: Path, *, key_columns: Collection[str], sheet: str | None = 
         raise Refusal(
             f"{path} cannot be read as a table ({error}). Save it again as CSV or xlsx, without a password."
         ) from None
-    return _under_header(path, rows, keys, ragged=suffix in _WORKBOOKS)
+    table = _under_header(path, rows, keys, ragged=suffix in _WORKBOOKS)
+    return replace(table, code_page=None if encoding in _UNICODE else encoding)
 
 
-def _of_text(path: Path, keys: set[str]) -> dict[int, list[str]]:
+def _decode(path: Path, encoding: str | None) -> tuple[str, str]:
+    """A file's text, and the encoding in which it was read."""
     with path.open("rb") as file:
-        if len(content := file.read(MAX_BYTES + 1)) > MAX_BYTES:
-            raise TooLarge(f"{MAX_BYTES // 10**6} MB")
+        content = file.read(MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise TooLarge(f"{MAX_BYTES // 10**6} MB")
     # Paths and codes look like noise beside prose, so no reading is rejected as noisy.
-    readings = charset_normalizer.from_bytes(content, threshold=100, cp_isolation=_ENCODINGS)
+    candidates = _UNICODE + ([encoding] if encoding else _CODE_PAGES)
+    readings = charset_normalizer.from_bytes(content, threshold=100, cp_isolation=candidates)
     if not readings:
-        raise ValueError("it is not text")
-    text = str(reading := max(readings, key=lambda reading: reading.encoding == "utf_8"))
-    if reading.encoding in _CODE_PAGES:
-        logger.info('The table was read as %s. If its words come out wrong, save it as "CSV UTF-8".', reading.encoding)
+        raise Refusal(f"{path} is not {encoding or 'readable'} text. Name its encoding with --encoding NAME.")
+    reading = max(readings, key=lambda reading: reading.encoding == "utf_8")
+    return str(reading), reading.encoding
+
+
+def _of_text(path: Path, text: str, keys: set[str]) -> dict[int, list[str]]:
     # Only the header is shown to the sniffer: titles, decimal commas and the bars between masks would mislead it.
     unwrapped = re.sub(r'"[^"]*"', lambda cell: " ".join(cell[0].splitlines()), text[:_LONGEST_LINE])
     heads = [
@@ -146,7 +162,8 @@ def _header_row(rows: Iterable[Row], keys: set[str]) -> int | None:
 
 def _under_header(path: Path, rows: dict[int, list[str]], keys: set[str], *, ragged: bool) -> Table:
     """In a `ragged` sheet, cells to the right of the header are notes. In a CSV file they show that cells slipped."""
-    if (top := _header_row(rows.items(), keys)) is None:
+    top = _header_row(rows.items(), keys)
+    if top is None:
         heads = islice(rows.values(), MAX_TITLE_ROWS)
         raise NoHeader(", ".join(filter(None, max(heads, key=lambda row: len(set(row)), default=[]))))
     tiers = [rows[top]]
@@ -154,12 +171,10 @@ def _under_header(path: Path, rows: dict[int, list[str]], keys: set[str], *, rag
     for neighbour in top - 1, top + 1:
         shared = [upper for upper, lower in zip(rows[top], rows.get(neighbour, ()), strict=False) if upper == lower]
         if _names(shared, keys):
-            tiers.insert(int(neighbour > top) * len(tiers), rows[neighbour])
+            tiers.insert(len(tiers) if neighbour > top else 0, rows[neighbour])
     headers = [
-        from_text(
-            " ".join(dict.fromkeys(" ".join("".join(tier[column : column + 1]).split()) for tier in tiers)).strip()
-        )
-        for column in range(max(map(len, tiers)))
+        from_text(" ".join(dict.fromkeys(" ".join(cell.split()) for cell in cells)).strip())
+        for cells in zip_longest(*tiers, fillvalue="")
     ]
     names, problems, twice = list(map(column_key, headers)), [], set()
     table = Table([header for header in headers if header], {})

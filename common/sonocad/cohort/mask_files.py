@@ -1,0 +1,83 @@
+"""Which files in a folder tree are masks, and which scan each belongs to."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from sonocad.cohort.identifiers import stem
+from sonocad.errors import ImageError
+from sonocad.images import load_volume
+from sonocad.images.formats import format_of
+
+STRAY = "taken for a mask, with no scan of its own"
+TWO_VALUED = "with only two values, as a mask has (to use it as the mask of x.png, name it x_mask.png)"
+SCAN_FOLDER = "images"
+MASK_NAME = re.compile(r"(.+?)_mask(?![a-z]).*")
+
+_MASK_FOLDERS = ("masks", "labels", "annotations")
+_JPEG_NOISE = 0.04
+_ANNOTATIONS = (".json", ".roi", ".npy", ".mha", ".mhd", ".dcm")
+
+
+def pair_masks(root: Path, files: Sequence[Path]) -> tuple[dict[Path, list[Path]], list[Path]]:
+    """Each scan among `files` with its masks, and the masks under `root` that belong to none.
+
+    `x_mask*.png` belongs to the `x.png` beside it, and `masks/x.png` to `images/x.png`.
+    """
+    places = {file: _place(root, file, [SCAN_FOLDER]) for file in files}
+    homes = {place[0] for place in places.values() if place}
+    annotations = sorted(file for file in root.rglob("[!.]*") if file.suffix.lower() in _ANNOTATIONS)
+    beside, apart, masks = defaultdict(list), defaultdict(list), {}
+    for file in dict.fromkeys((*files, *annotations)):
+        named, place = MASK_NAME.fullmatch(stem(file.name)), _place(root, file, _MASK_FOLDERS)
+        owner = stem(named[1] if named else file.name)
+        if place and place[0] in homes:
+            apart[place[0], owner].append((place[1], file))
+        elif named and not (file.suffix == ".json" and any(file.parent.glob("*.nii*"))):  # not dcm2niix's sidecar
+            beside[file.parent, owner].append(file)
+        else:
+            continue
+        masks[file] = None
+    scans = {file: list(beside[file.parent, stem(file.name)]) for file in files if file not in masks}
+    in_folders = {scan: place for scan, place in places.items() if place and scan in scans}
+    namesakes = Counter((home, stem(scan.name)) for scan, (home, _) in in_folders.items())
+    for scan, (home, subfolders) in in_folders.items():
+        key = home, stem(scan.name)
+        own = [mask for folders, mask in apart[key] if folders == subfolders]
+        if not own and namesakes[key] == 1:
+            own = [mask for _, mask in apart[key]]
+        if len({mask.parent for mask in own}) == 1:
+            scans[scan] += own
+    used = {mask for own in scans.values() for mask in own}
+    return scans, [mask for mask in masks if mask not in used]
+
+
+def _place(root: Path, file: Path, names: Sequence[str]) -> tuple[tuple[str, ...], tuple[str, ...]] | None:
+    """The folders above and below the last one of those names on the way to `file`."""
+    folders = [part.casefold() for part in file.parts[len(root.parts) : -1]]
+    depth = max((index for index, name in enumerate(folders) if name in names), default=None)
+    return None if depth is None else (tuple(folders[:depth]), tuple(folders[depth + 1 :]))
+
+
+def is_two_valued(file: Path) -> bool:
+    """Whether a picture or volume holds two values, as a mask does and no scan."""
+    try:
+        if not file.is_file() or format_of(file) not in ("raster", "nifti", "nrrd"):
+            return False
+        grey = load_volume(file).pixels.sum(0)
+    except (ImageError, OSError):  # reported when the scan is opened
+        return False
+    low, high = grey.min(), grey.max()
+    if low == high:
+        return False
+    distance = np.minimum(grey - low, high - grey) / (high - low)
+    if file.suffix.lower() not in (".jpg", ".jpeg") or np.median(distance) > _JPEG_NOISE:
+        return not distance.any()
+    # Compression scatters the values in the blocks along a mask's edge, and only there.
+    from scipy import ndimage
+
+    edge = ndimage.morphological_gradient((grey > (low + high) / 2).astype(np.uint8), size=(1, 17, 17)) > 0
+    return bool((distance[~edge] <= _JPEG_NOISE).all() and (distance > 0.3).mean() < 0.01)
