@@ -10,6 +10,7 @@ LABEL_APP = "sonocad.label.app", "sonocad.integrations.monai_label.app"
 """The module that a labels folder's main.py imports: its old name and its new one."""
 
 MIGRATION = Migration(
+    targets={"DataLoader": "sonocad.training.ShardedDataLoader"},
     added={
         "train": _TABLE_OPTIONS | {"only": None, "distributed": False, "subgroup": []},
         "inference": _TABLE_OPTIONS | {"label": None, "merge": {}, "drop": [], "where": {}, "dicom": False},

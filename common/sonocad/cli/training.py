@@ -78,11 +78,6 @@ def train(
 ) -> None:
     """Cross-validate a bundle, then fit the final model. The same command resumes an interrupted run."""
 
-    def start() -> int:
-        from sonocad.training import together
-
-        return together(job)
-
     def job() -> int:
         from sonocad.workflows.train import train
         from sonocad.workflows.vary import vary as train_each
@@ -108,7 +103,7 @@ def train(
             return train_each(load, values, output)
         return train(load({}))
 
-    run(start)
+    run(job)
 
 
 COMMANDS = demo, train

@@ -1,19 +1,24 @@
-"""The one runner: it trains a config's stages in order, and resumes between and within them.
+"""Train a config's stages in order, and resume between and within them.
 
-A training config lists its `stages`. Each is a dictionary with a `name`, the id of its `job`, a relative
-`cost` for the progress bar, and whatever else the config reads from it as `@stage#...`. A job is a `Trainer`,
-which is checkpointed after every epoch, or any callable, which changes `@network` in place. Each job is built
-only when its turn comes, so it can use what the stages before it have learnt. The list too is built anew after each
-stage, so that a search can decide how to go on.
+A training config lists its `stages`. Each is a dictionary, whose items the config can read as `@stage#...`:
 
-A stage may also have `before` and `after`, the ids of callables around its job; `when`, which leaves it out if false;
-and `checkpoint_every`, for epochs that are quicker than saving. What a callable returns is recorded among `choices`.
+- `name`: for the progress bar and the learning curves.
+- `job`: the id of a `Trainer`, or of any callable that changes `@network` in place.
+- `before`, `after`: the ids of callables around the job. What a job or `after` returns is recorded among `choices`.
+- `when`: if false, the stage is left out.
+- `for_each`: a list of dictionaries. The stage is repeated with the items of each, which `name` can show as `{item}`.
+- `cost`: its relative share of the progress bar.
+- `checkpoint_every`: the epochs between a trainer's checkpoints, 1 by default.
 
-Under torchrun, rank 0 does all this, and calls in the other ranks for each `Trainer`. They build it from the state that
-a resume would start from, so they need no files, and nothing that they hold outlasts the stage.
+Each job is built only when its turn comes, so it can use what the stages before it have learnt. The list too is built
+anew after each stage, so that a search can decide how to go on.
+
+Under torchrun, every rank goes through the stages and runs each `Trainer`. Rank 0 alone runs the callables and writes
+the checkpoint, and then sends the model to the others.
 """
 
-from collections.abc import Callable, Sequence
+import io
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,16 +26,14 @@ from typing import Any
 import numpy as np
 import torch
 from ignite.engine import Events
-from monai.bundle import ConfigParser
 
 from sonocad.bundle import Components, Config
 from sonocad.bundle.weights import save_tensors
 from sonocad.cohort import Case, Split, Task
 from sonocad.errors import Refusal, SonocadError, root_cause
-from sonocad.exits import INTERRUPTED, REFUSED
 from sonocad.networks import Model, Sizes, task_sizes
 from sonocad.progress import Progress, silent, subtask
-from sonocad.training.team import Team, current_team, lost_contact
+from sonocad.training.distributed import from_rank_0, rank, world_size
 from sonocad.training.trainer import Trainer
 
 _Datalists = dict[str, tuple[dict[str, Any], ...]]
@@ -69,11 +72,8 @@ class Fit:
         save_tensors(path, self.state())
 
     @classmethod
-    def load(cls, config: Config, path: Path) -> "Fit":
-        return cls.restore(config, torch.load(path, map_location="cpu", weights_only=True))
-
-    @classmethod
-    def restore(cls, config: Config, state: dict[str, Any]) -> "Fit":
+    def load(cls, config: Config, file: Path | io.BytesIO) -> "Fit":
+        state = torch.load(file, map_location="cpu", weights_only=True)
         model = _build_model(config, state.pop("sizes"))
         model.load_state_dict(state.pop("model"))
         return cls(model, **state)
@@ -91,29 +91,76 @@ def fit_model(
 ) -> Fit:
     """Train one model on `split.train`, from `checkpoint` if that exists. It never sees `split.test`."""
     fit = Fit.load(config, checkpoint) if checkpoint.is_file() else Fit(_new_model(config, task, earlier))
-    workspace, data = Workspace(saved=fit.saved), _datalists(config, split, task)
-    while (index := fit.stages_done) < len(stages := _stages(config, fit.model, data, workspace)):
+    data = _datalists(config, split, task)
+    from_rank_0((data, cache_dir))
+    return _run_stages(config, fit, data, checkpoint=checkpoint, cache_dir=cache_dir, progress=progress)
+
+
+def fit_beside_rank_0(config: Config) -> None:
+    """On the other ranks of torchrun: train on each split that rank 0 trains on, until `release_other_ranks`."""
+    while True:
+        data, cache_dir = from_rank_0((None, Path()))
+        if data is None:
+            return
+        # MONAI does not write its cached items atomically, so each rank has its own.
+        _run_stages(config, None, data, checkpoint=None, cache_dir=cache_dir / f"rank-{rank()}", progress=silent)
+
+
+def release_other_ranks() -> None:
+    from_rank_0((None, Path()))
+
+
+def _run_stages(
+    config: Config, start: Fit | None, data: _Datalists, *, checkpoint: Path | None, cache_dir: Path, progress: Progress
+) -> Fit:
+    """Only rank 0 has a `start` and a `checkpoint`."""
+    workspace = Workspace()
+    fit = _fit_of_rank_0(config, start, workspace)
+    stages = _stages(config, fit.model, data, workspace)
+    while fit.stages_done < len(stages):
+        index = fit.stages_done
         stage, costs = stages[index], np.cumsum([0, *(stage.get("cost", 1) for stage in stages)])
         seed = int(np.random.SeedSequence([config["seed"], index]).generate_state(1)[0])
         torch.manual_seed(seed)
         step = subtask(progress, costs[index] / costs[-1], costs[index + 1] / costs[-1], stage["name"])
-        components = _stage_components(config, fit.model, data, stage, cache_dir, workspace)
         workspace.progress = silent
         if "before" in stage and not fit.trainer:
-            components[stage["before"]]()
-        if isinstance(job := components[stage["job"]], Trainer):
+            if rank() == 0:
+                _stage_components(config, fit.model, data, stage, cache_dir, workspace)[stage["before"]]()
+            fit = _fit_of_rank_0(config, fit, workspace)
+        components = _stage_components(config, fit.model, data, stage, cache_dir, workspace)
+        job = components[stage["job"]]
+        if isinstance(job, Trainer):
             job.seed = seed
-            _watch(job, fit, stage=stage, checkpoint=checkpoint, progress=step)
-            _train(job, fit, config=config, data=data, stage=stage)
-        else:
+            if checkpoint:
+                _watch(job, fit, stage=stage, checkpoint=checkpoint, progress=step)
+            _train(job, fit)
+        elif rank() == 0:
             workspace.progress = step
             fit.choices |= job() or {}
-        if "after" in stage:
-            fit.choices |= components[stage["after"]]() or {}
-        fit.stages_done, fit.trainer = index + 1, None
-        fit.save(checkpoint)
+        if checkpoint:
+            if "after" in stage:
+                fit.choices |= components[stage["after"]]() or {}
+            fit.stages_done, fit.trainer = index + 1, None
+            fit.save(checkpoint)
+        fit = _fit_of_rank_0(config, fit, workspace)
+        stages = _stages(config, fit.model, data, workspace)
     workspace.memory.clear()
     fit.model.eval()
+    return fit
+
+
+def _fit_of_rank_0(config: Config, fit: Fit | None, workspace: Workspace) -> Fit:
+    """Bring every rank to where rank 0 stands. The others start from that as they would from a checkpoint."""
+    if rank() > 0:
+        fit = Fit.load(config, io.BytesIO(from_rank_0(b"")))
+        workspace.memory.clear()
+    assert fit is not None
+    if rank() == 0 and world_size() > 1:
+        stream = io.BytesIO()
+        torch.save(fit.state(), stream)
+        from_rank_0(stream.getvalue())
+    workspace.saved = fit.saved
     return fit
 
 
@@ -155,8 +202,16 @@ def _datalists(config: Config, split: Split, task: Task) -> _Datalists:
 
 
 def _stages(config: Config, model: Model, data: _Datalists, workspace: Workspace) -> list[dict[str, Any]]:
-    stages = _stage_components(config, model, data, {}, None, workspace)["stages"]
-    return [stage for stage in stages if stage.get("when", True)]
+    stages = []
+    for stage in _stage_components(config, model, data, {}, None, workspace)["stages"]:
+        if not stage.get("when", True):
+            continue
+        if "for_each" in stage:
+            repeats = stage.pop("for_each")
+            stages += [stage | items | {"name": stage["name"].format_map(items)} for items in repeats]
+        else:
+            stages.append(stage)
+    return stages
 
 
 def _stage_components(
@@ -187,54 +242,9 @@ def _watch(trainer: Trainer, fit: Fit, *, stage: dict[str, Any], checkpoint: Pat
             fit.save(checkpoint)
 
 
-def _train(trainer: Trainer, fit: Fit, *, config: Config, data: _Datalists, stage: dict[str, Any]) -> None:
+def _train(trainer: Trainer, fit: Fit) -> None:
     if fit.trainer:
         trainer.restore(fit.trainer)
-    if trainer.state.epoch >= trainer.state.max_epochs:
-        return  # Ignite would start a finished run all over again.
-    if team := current_team():
-        where = {"folder": str(config.folder), "device": trainer.state.device.type}
-        team.send(
-            where | {"config": config.content, "fit": fit.state(), "data": data, "stage": stage, "seed": trainer.seed}
-        )
-        trainer.run_with(team)
-    else:
+    # Ignite would start a finished run all over again.
+    if trainer.state.epoch < trainer.state.max_epochs:
         trainer.run()
-
-
-def together(job: Callable[[], int]) -> int:
-    """Run a job that trains. Under torchrun it runs on rank 0, and the other ranks serve it until it ends."""
-    if (team := current_team()) is None or team.at_work:
-        return job()
-    team.at_work = True
-    try:
-        if not team.rank:
-            failures = job()
-            team.send(None)
-            return failures
-        for order in iter(team.receive, None):
-            _follow(team, order)
-        raise SystemExit  # Whatever the caller goes on to do is rank 0's as well.
-    except (KeyboardInterrupt, RuntimeError) as error:
-        # Rank 0 says why a job has ended, unless the fault is another rank's own.
-        if team.rank and (isinstance(error, KeyboardInterrupt) or lost_contact(error)):
-            raise SystemExit(INTERRUPTED if isinstance(error, KeyboardInterrupt) else REFUSED) from None
-        if lost_contact(error):
-            raise SonocadError("Another of torchrun's processes has ended. The same command resumes.") from error
-        raise
-    finally:
-        team.at_work = False
-
-
-def _follow(team: Team, order: dict[str, Any]) -> None:
-    parser, stage = ConfigParser(order["config"]), order["stage"]
-    # Validation, logs and metrics are rank 0's.
-    parser.update({f"{stage['job']}#{key}": None for key in ("train_handlers", "key_train_metric")})
-    config = Config(Path(order["folder"]), parser.get() | {"device": team.device(order["device"])})
-    fit = Fit.restore(config, order["fit"])
-    components = _stage_components(config, fit.model, order["data"], stage, None, Workspace(saved=fit.saved))
-    trainer = components[stage["job"]]
-    trainer.seed = order["seed"]
-    if fit.trainer:
-        trainer.restore(fit.trainer)
-    trainer.run_with(team)

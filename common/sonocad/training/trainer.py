@@ -1,32 +1,37 @@
 """MONAI's supervised trainer, made to resume exactly."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
+import torch.distributed as dist
 from ignite.engine import Events
 from monai.data.utils import set_rnd
 from monai.engines import PrepareBatch, SupervisedTrainer
 from monai.handlers import LrScheduleHandler, ValidationHandler
 from monai.inferers import Inferer
 from monai.utils import convert_to_tensor
+from torch.utils.data import DataLoader, DistributedSampler
 
+from sonocad.errors import Refusal
 from sonocad.networks.precision import cpu_autocast
-from sonocad.training.data_parallel import SharedInferer
-from sonocad.training.team import Team
+from sonocad.training.distributed import ParallelInferer, rank, world_size
 
 
 class Trainer(SupervisedTrainer):
     """A `SupervisedTrainer` whose state after any epoch is enough to continue as if it had never stopped.
 
-    Each epoch's order and augmentation follow from `seed` and the epoch's number alone, so no generator's
-    state has to be stored. It uses mixed precision on a GPU, and steps `lr_scheduler` after each batch.
+    Each epoch's order and augmentation follow from `seed`, the epoch's number and the rank, so no generator's
+    state has to be stored. It uses mixed precision on a CUDA GPU, and steps `lr_scheduler` after each batch. Under
+    torchrun it uses `DistributedDataParallel`, and its loader must give each rank a share of the cases.
     """
 
     def __init__(self, *, device: str | torch.device, lr_scheduler: Any, **kwargs: Any) -> None:
         kwargs.setdefault("amp", torch.device(device).type == "cuda")
         super().__init__(device=device, decollate=False, optim_set_to_none=True, **kwargs)
+        if world_size() > 1 and isinstance(self.data_loader, DataLoader) and not _has_equal_shares(self.data_loader):
+            raise Refusal("Under torchrun, a trainer needs sonocad.training.ShardedDataLoader with shuffle=true.")
         self.lr_scheduler = lr_scheduler
         self.seed = 0
         self.losses: list[float] = []
@@ -34,7 +39,6 @@ class Trainer(SupervisedTrainer):
         handlers = kwargs.get("train_handlers") or ()
         self._validators = [handler.validator for handler in handlers if isinstance(handler, ValidationHandler)]
         self._scaler_state: dict[str, Any] = {}
-        self._team: Team | None = None
         LrScheduleHandler(lr_scheduler, print_lr=False, epoch_level=False).attach(self)
         self.add_event_handler(Events.STARTED, self._restore_scaler)
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
@@ -65,33 +69,13 @@ class Trainer(SupervisedTrainer):
         self.lr_scheduler.load_state_dict(checkpoint["lr_scheduler"])
         self._scaler_state = checkpoint["scaler"]
 
-    def run_with(self, team: Team) -> None:
-        """Run on every process of a team. Rank 0 loads each batch as it would alone, and the others receive it."""
-        group, axis = team.meet(self.state.device), getattr(self.data_loader, "batch_axis", 0)
-        if team.rank:
-            # To these it is all one epoch, which lasts as long as batches come.
-            self.data_loader = self._received(team)
-            self.state.epoch, self.state.iteration, self.state.max_epochs, self.state.epoch_length = 0, 0, 1, None
-        self._team, alone = team, self.inferer
-        with team.exposed():
-            self.inferer: Any = SharedInferer(alone, self.network, self.optimizer, group=group, axis=axis)
-        self.run()
-        self._team, self.inferer = None, alone
-        if not team.rank:
-            team.send(None)
-
-    def _received(self, team: Team) -> Iterator[Any]:
-        for iteration, batch in iter(team.receive, None):
-            torch.manual_seed(int(np.random.SeedSequence([self.seed, iteration, team.rank]).generate_state(1)[0]))
-            yield batch
-
-    def _iteration(self, engine: Any, batchdata: Any) -> dict[str, Any]:
-        if self._team is None:
-            return super()._iteration(engine, batchdata)
-        if not self._team.rank:
-            self._team.send((self.state.iteration, batchdata))
-        with self._team.exposed():
-            return super()._iteration(engine, batchdata)
+    def run(self) -> None:  # type: ignore[override]
+        sampler = getattr(self.data_loader, "sampler", None)
+        if isinstance(sampler, DistributedSampler):
+            sampler.seed = self.seed
+        if world_size() > 1:
+            self.inferer: Any = ParallelInferer(self.inferer, self.network, self.optimizer, self.state.device)
+        super().run()
 
     def _restore_scaler(self) -> None:
         # MONAI makes a new scaler whenever a run starts.
@@ -99,7 +83,7 @@ class Trainer(SupervisedTrainer):
             self.scaler.load_state_dict(self._scaler_state)
 
     def _start_epoch(self) -> None:
-        seed = int(np.random.SeedSequence([self.seed, self.state.epoch]).generate_state(1)[0]) // 2
+        seed = int(np.random.SeedSequence([self.seed, self.state.epoch, rank()]).generate_state(1)[0]) // 2
         torch.manual_seed(seed)
         torch.backends.cudnn.deterministic = True
         set_rnd(getattr(self.data_loader, "dataset", None), seed)
@@ -107,6 +91,22 @@ class Trainer(SupervisedTrainer):
 
     def _note_loss(self) -> None:
         self.losses.append(self.state.output["loss"].item())
+        # Here, since validation is the first to run when the epoch is complete.
+        if world_size() > 1 and self.state.iteration % self.state.epoch_length == 0:
+            self._join_ranks()
+
+    def _join_ranks(self) -> None:
+        """Average the ranks' losses, and take rank 0's batch-norm statistics. On CPUs each rank has had its own."""
+        from timm.utils import distribute_bn
+
+        losses = torch.tensor(self.losses)
+        dist.all_reduce(losses)
+        self.losses = (losses / world_size()).tolist()
+        distribute_bn(self.network, world_size())
+
+
+def _has_equal_shares(loader: DataLoader) -> bool:
+    return isinstance(loader.sampler, DistributedSampler) and loader.sampler.total_size % world_size() == 0
 
 
 class PrepareTargets(PrepareBatch):

@@ -20,9 +20,10 @@ from sonocad.progress import Progress, show_progress, subtask
 from sonocad.report import CaseFiles
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import bundle_name, read_record
-from sonocad.training import Fit, fit_model, together
+from sonocad.training import Fit, fit_model
 from sonocad.training.calibration import calibrate
-from sonocad.training.team import current_team
+from sonocad.training.distributed import process_group, rank, torchrun_problems
+from sonocad.training.runner import fit_beside_rank_0, release_other_ranks
 from sonocad.workflows.plan import Examined, Plan, make_plan, model_name
 from sonocad.workflows.results import describe_cases, log_results
 from sonocad.workflows.run_files import write_run
@@ -34,16 +35,23 @@ def train(config: Config, examined: Examined | None = None) -> int:
     """Run a training config, or resume it. No input may fail, so the count of failures is always 0.
 
     With the setting `only`, it trains that one model and leaves the run unfinished, for a later call to resume.
+    Under torchrun, rank 0 checks and splits the cohort and writes the run, and all ranks train the networks.
     """
-    return together(lambda: _train(config, examined))
+    with process_group():
+        if rank() == 0:
+            _train(config, examined)
+            release_other_ranks()
+        else:
+            fit_beside_rank_0(config)
+    return 0
 
 
-def _train(config: Config, examined: Examined | None) -> int:
+def _train(config: Config, examined: Examined | None) -> None:
     path, data = Path(config["output_dir"] or config.root), config["dataset_dir"]
     only = "" if config["only"] is None else model_name(config["only"])
     in_place = path.resolve() == config.root.resolve() and (path / "configs" / "train.json").is_file()
     output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place, part=_stem(only))
-    problems = [*config.problems, *output.problems(), *(team.problems(config) if (team := current_team()) else [])]
+    problems = [*config.problems, *output.problems(), *torchrun_problems(config)]
     if only and data is None:
         problems.append("--only needs a cohort that all jobs share. Name one with --dataset_dir.")
     plan = make_plan(config, Path(data), problems, examined) if data is not None else None
@@ -65,11 +73,10 @@ def _train(config: Config, examined: Examined | None) -> int:
                 logger.info(
                     "Trained %s. The same command without --only joins the jobs, and trains what is left.", only
                 )
-                return 0
+                return
             run.publish()
     output.finish()
     log_results(read_json(path / "metrics.json"), path)
-    return 0
 
 
 def _resume_or_clear(plan: Plan, output: OutputFolder, only: str) -> None:

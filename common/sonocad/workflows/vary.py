@@ -13,6 +13,7 @@ from sonocad.bundle.settings import TEXT_SETTINGS
 from sonocad.cohort import read_cohort
 from sonocad.errors import Refusal
 from sonocad.runs.record import read_record
+from sonocad.training.distributed import from_rank_0, process_group, rank
 from sonocad.workflows.compare import compare
 from sonocad.workflows.plan import Examined, make_plan
 from sonocad.workflows.train import train
@@ -39,10 +40,15 @@ def vary(load: Callable[[dict[str, Any]], Config], values: Mapping[str, Sequence
     if any(config["only"] is not None for config in configs.values()):
         raise Refusal("--vary compares finished runs, and --only trains a part of one. Give one of them.")
     examined: Examined = {}
-    for name, config in configs.items():
-        logger.info("Run %s", name)
-        if config["overwrite"] or not _finished(config, folder / name, examined):
-            train(config, examined)
+    with process_group():
+        for name, config in configs.items():
+            if rank() == 0:
+                logger.info("Run %s", name)
+            finished = rank() == 0 and not config["overwrite"] and _finished(config, folder / name, examined)
+            if not from_rank_0(finished):
+                train(config, examined)
+    if rank() > 0:
+        return 0
     return compare([folder / name for name in names], folder / "comparison", overwrite=True)
 
 
