@@ -45,7 +45,7 @@ def write_dicom():
             "PhotometricInterpretation": space,
             "BitsAllocated": bits,
             "BitsStored": bits,
-            "HighBit": tags.get("BitsStored", bits) - 1,
+            "HighBit": (tags.get("BitsStored") or bits) - 1,
             "PixelRepresentation": int(pixels.dtype.kind == "i"),
             "PixelData": pixels.tobytes(),
         }

@@ -18,7 +18,7 @@ REAL = {
     "JPGLosslessP14SV1_1s_1f_8b": Header((768, 1024), 1, "still", (0.254767,) * 2, None, (14, 38, 1011, 759)),
     "OBXXXX1A_rle_2frame": Header((600, 800), 2, "cine", (0.2622879,) * 2, "11-05-25-142825", (120, 60, 800, 519)),
     "US1_J2KR": Header((480, 640), patient_id="13US1"),
-    "color-pl": Header((120, 256)),
+    "color-pl": Header((120, 256), aspect=4 / 3),
     # Cut off below, not shrunk: its calipers are 40 pixels apart and read 1.06 cm.
     "examples_palette": Header((350, 800), 1, "still", (0.2622879,) * 2, "11-05-25-142825", (120, 60, 800, 350)),
     "examples_rgb_color": Header((240, 320), patient_id="13US1"),
@@ -122,6 +122,18 @@ def twins(tmp_path, write_dicom, grey, colour):
         PixelData=encapsulate([without_markers(rgb)]),
         **baseline,
     )
+    # YCbCr without its JFIF segment, and RGB with an Adobe segment too short for libjpeg to heed.
+    smooth = np.dstack([np.full_like(grey, level) for level in (200, 90, 40)])
+    for sampling in (0, 1):
+        stream = BytesIO()
+        Image.fromarray(smooth).save(stream, "JPEG", quality=95, subsampling=sampling)
+        bare = b"\xff\xd8" + stream.getvalue()[20:]
+        add(f"jpeg_bare_ybr_{sampling}", smooth, smooth, space="RGB", PixelData=encapsulate([bare]), **baseline)
+    short = b"\xff\xd8\xff\xee\x00\x0cAdobe" + bytes(5) + without_markers(rgb)[2:]
+    add("jpeg_short_adobe", colour, colour, space="RGB", PixelData=encapsulate([short]), **baseline)
+    integers = dict.fromkeys(("PixelData", "BitsStored", "HighBit", "PixelRepresentation"))
+    for keyword, floats in ("FloatPixelData", grey / np.float32(255)), ("DoubleFloatPixelData", grey / 255):
+        add(keyword, grey, floats, **integers, **{keyword: floats.tobytes()})
     add("jpeg_called_rgb", colour, colour, space="RGB", PixelData=encapsulate([jpeg(colour)]), **baseline)
     add("lossless_inverted", grey, wide, space="MONOCHROME1", **lossless_jpeg(65535 - wide * 257))
     signed = sitk.GetImageFromArray(grey.astype(np.int16) - 128)
@@ -203,6 +215,11 @@ def test_the_identifier_is_kept_and_the_name_is_not(tmp_path, write_dicom, grey,
     scan = load_image(write_dicom(tmp_path / "IM1", grey, PatientID=stored))
     assert scan.header.patient_id == expected
     assert "Secret" not in repr(scan)
+
+
+def test_pixel_aspect_ratio_gives_a_shape_but_no_millimetres(tmp_path, write_dicom, grey):
+    header = read_header(write_dicom(tmp_path / "a.dcm", grey, PixelAspectRatio=[2, 1]))
+    assert (header.spacing, header.aspect, header.spacing_with(0.1)) == (None, 2, (0.2, 0.1))
 
 
 def region(box, delta=(0.02, 0.03), *, spatial=1, data=1, units=3):

@@ -34,7 +34,7 @@ def refused(capfd, caplog, recwarn):
     return check
 
 
-@pytest.mark.parametrize("name", [*NAMES, "IM1"])
+@pytest.mark.parametrize("name", [*NAMES, "a.mha", "a.mp4", "IM1"])
 def test_missing_empty_and_not_an_image(tmp_path, refused, name):
     path = tmp_path / name
     for load in (read_header, load_image, load_volume, lambda path: load_mask([path], (2, 3))):
@@ -76,9 +76,9 @@ def test_a_damaged_stream(tmp_path, refused, write_dicom, grey, syntax):
     )
 
 
-def test_video_is_named(tmp_path, refused, write_dicom, grey):
-    path = write_dicom(tmp_path / "a.dcm", grey, syntax=uid.MPEG4HP41, PixelData=encapsulate([b"film"]))
-    refused(path, "MPEG-4.*export it uncompressed")
+def test_an_unknown_compression_is_named(tmp_path, refused, write_dicom, grey):
+    path = write_dicom(tmp_path / "a.dcm", grey, syntax=uid.HTJ2K, PixelData=encapsulate([b"none"]))
+    refused(path, "High-Throughput JPEG 2000.*export it uncompressed")
 
 
 @pytest.mark.parametrize("frame", [-1, 5])
@@ -144,7 +144,7 @@ def test_a_rewritten_series_is_read_again(tmp_path, write_series, voxels):
 
 
 def test_slow_libraries_are_imported_only_when_needed():
-    slow = {"torch", "monai", "SimpleITK", "nibabel", "pydicom", "scipy"}
+    slow = {"torch", "monai", "SimpleITK", "nibabel", "pydicom", "scipy", "av"}
     subprocess.run(
         [sys.executable, "-c", f"import sys, sonocad.images; assert not {slow} & set(sys.modules)"],
         check=True,

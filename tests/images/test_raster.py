@@ -1,5 +1,7 @@
 import numpy as np
 import pytest
+import SimpleITK as sitk
+import tifffile
 from PIL import Image, ImageFile
 
 from sonocad.images import Header, load_image, load_volume, read_header
@@ -33,14 +35,42 @@ def test_transparency_is_laid_on_black(tmp_path, colour, grey):
 
 
 @pytest.mark.parametrize("suffix", [".png", ".tif"])
-@pytest.mark.parametrize("factor", [1, 4, 16, 4095 / 255, 256, 257])
-def test_deeper_twin_keeps_its_units_and_displays_the_same(tmp_path, grey, suffix, factor):
-    dim = grey // 2
-    deep = np.rint(dim * float(factor)).astype(np.uint16)
+@pytest.mark.parametrize(("factor", "divisor"), [(1, 2), (257, 2), (4, 1), (4095 / 255, 1), (256, 1)])
+def test_deeper_twin_keeps_its_units_and_displays_the_same(tmp_path, grey, suffix, factor, divisor):
+    shown = grey // divisor
+    deep = np.rint(shown * float(factor)).astype(np.uint16)
     Image.fromarray(deep).save(tmp_path / f"a{suffix}")
     scan = load_image(tmp_path / f"a{suffix}")
     np.testing.assert_array_equal(scan.pixels[0], deep)
-    np.testing.assert_array_equal(scan.display()[0], dim)
+    np.testing.assert_array_equal(scan.display()[0], shown)
+
+
+@pytest.mark.parametrize("peak", [255, 1023, 4095])
+def test_one_pixel_past_a_power_of_two_hardly_changes_the_picture(tmp_path, grey, peak):
+    deep, shown = (grey * (peak / 255)).astype(np.uint16), []
+    for deep[0, 0] in (peak, peak + 1):
+        Image.fromarray(deep).save(tmp_path / "a.png")
+        shown.append(load_image(tmp_path / "a.png").display())
+    np.testing.assert_allclose(*np.array(shown, int), atol=1)
+
+
+@pytest.mark.parametrize("name", ["é.png", "lzw.tif", "pages.tif", "planes.tif", "big_endian.tif"])
+@pytest.mark.parametrize("channels", [3, 4])
+def test_16_bit_colour_keeps_all_its_bits(tmp_path, name, channels):
+    deep = np.random.default_rng(0).integers(0, 4096, (24, 40, channels), dtype=np.uint16)
+    deep[..., 3:] = 65535
+    path = tmp_path / name
+    if name in ("é.png", "lzw.tif"):
+        plain = path.with_stem("a")
+        compressor = "LZW" if name == "lzw.tif" else ""
+        sitk.WriteImage(sitk.GetImageFromArray(deep, isVector=True), plain, useCompression=True, compressor=compressor)
+        plain.rename(path)
+    elif name == "planes.tif":
+        tifffile.imwrite(path, deep.transpose(2, 0, 1), photometric="rgb", planarconfig="separate")
+    else:
+        pages = np.stack([deep[::-1], deep]) if name == "pages.tif" else deep
+        tifffile.imwrite(path, pages, photometric="rgb", byteorder=">" if name == "big_endian.tif" else "<")
+    np.testing.assert_array_equal(load_image(path).pixels, deep[..., :3].transpose(2, 0, 1))
 
 
 @pytest.mark.parametrize("level", [-5.0, 0.0, 0.5, 7.5, 1e6])

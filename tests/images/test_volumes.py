@@ -3,10 +3,11 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from PIL import Image
-from pydicom import Dataset
+from pydicom import Dataset, dcmread, uid
 
 from sonocad.errors import ImageError
-from sonocad.images import Header, load_image, load_volume, read_header
+from sonocad.images import Header, find_images, load_image, load_volume, read_header
+from sonocad.images.load import decode
 
 
 def group(**sequences):
@@ -18,7 +19,9 @@ def group(**sequences):
     return holder
 
 
-@pytest.fixture(params=["a.nii", "a.NII.GZ", "a.nrrd", "a.NRRD", "a.nhdr", "series", "enhanced"])
+@pytest.fixture(
+    params=["a.nii", "a.NII.GZ", "a.nrrd", "a.NRRD", "a.nhdr", "a.mha", "a.mhd", "series", "enhanced", "us"]
+)
 def volume_path(request, tmp_path, voxels, write_itk, write_series, write_dicom):
     path = tmp_path / request.param
     if request.param == "series":
@@ -33,6 +36,14 @@ def volume_path(request, tmp_path, voxels, write_itk, write_series, write_dicom)
         places = [group(PlanePositionSequence={"ImagePositionPatient": [10, 20 + 3 * i, 30]}) for i in order]
         groups = {"SharedFunctionalGroupsSequence": [shared], "PerFrameFunctionalGroupsSequence": places}
         return write_dicom(path, 2 * voxels[order], Modality="MR", **groups)
+    if request.param == "us":
+        shared = group(
+            PlaneOrientationVolumeSequence={"ImageOrientationVolume": [1, 0, 0, 0, 0, -1]},
+            PixelMeasuresSequence={"PixelSpacing": [0.5, 0.8]},
+        )
+        places = [group(PlanePositionVolumeSequence={"ImagePositionVolume": [10, 20 + 3 * i, 30]}) for i in range(5)]
+        groups = {"SharedFunctionalGroupsSequence": [shared], "PerFrameFunctionalGroupsSequence": places}
+        return write_dicom(path, voxels, SOPClassUID=uid.EnhancedUSVolumeStorage, **groups)
     return write_itk(tmp_path / request.param.lower(), voxels).rename(path)
 
 
@@ -64,14 +75,10 @@ def test_a_2d_file_is_a_still(tmp_path, write_itk, grey, name):
     assert scan.header == Header((24, 40), 1, "still", (0.5, 0.8))
 
 
-@pytest.mark.parametrize("name", ["a.nii", "a.nrrd"])
-def test_colour(tmp_path, colour, name):
-    if name == "a.nii":
-        rgb = colour.view([(channel, "u1") for channel in "RGB"])[..., 0]
-        nibabel.save(nibabel.Nifti1Image(rgb.T, np.eye(4)), tmp_path / name)
-    else:
-        sitk.WriteImage(sitk.GetImageFromArray(colour, isVector=True), str(tmp_path / name))
-    np.testing.assert_array_equal(load_image(tmp_path / name).pixels, colour.transpose(2, 0, 1))
+def test_niftis_own_colour_type(tmp_path, colour):
+    rgb = colour.view([(channel, "u1") for channel in "RGB"])[..., 0]
+    nibabel.save(nibabel.Nifti1Image(rgb.T, np.eye(4)), tmp_path / "a.nii")
+    np.testing.assert_array_equal(load_image(tmp_path / "a.nii").pixels, colour.transpose(2, 0, 1))
 
 
 def test_nifti_units_scaling_and_a_lone_time_point(tmp_path, voxels):
@@ -107,6 +114,34 @@ def test_a_series_that_is_not_one_whole_stack_is_refused(tmp_path, write_series,
         load_volume(folder)
     with pytest.raises(ImageError, match="not one MR or CT series"):
         load_volume(write_series(folder, voxels, series="1.2.4"))
+
+
+@pytest.mark.parametrize(
+    ("position", "cause"),
+    [([10, 33, 30], "uneven or missing slices, with gaps of 3 to 4 mm"), ([14, 32, 30], "sideways")],
+)
+def test_slices_off_an_even_grid_are_refused(tmp_path, write_series, voxels, position, cause):
+    last = dcmread(write_series(tmp_path, voxels) / "1.2.3.1")
+    last.ImagePositionPatient = position
+    last.save_as(last.filename)
+    with pytest.raises(ImageError, match=cause):
+        read_header(tmp_path)
+
+
+@pytest.mark.parametrize(("kind", "series"), [("LOCALIZER", "1.2.3"), ("LOCALIZER", "1.2.9"), ("OTHER", "1.2.3")])
+def test_a_localizer_is_left_out_and_named(tmp_path, write_series, voxels, caplog, kind, series):
+    scout = dcmread(write_series(tmp_path, voxels) / "1.2.3.1")
+    scout.ImageType, scout.SeriesInstanceUID = ["DERIVED", "SECONDARY", kind], series
+    scout.ImageOrientationPatient = [0, 1, 0, 0, 0, -1]
+    scout.save_as(tmp_path / "0-scout.dcm")
+    assert find_images(tmp_path) == [tmp_path]
+    np.testing.assert_array_equal(load_volume(tmp_path).pixels[0], voxels)
+    assert caplog.text.count("0-scout.dcm is a localizer") == 1
+
+
+def test_a_single_slice_lies_where_it_does_in_its_series(tmp_path, write_series, voxels):
+    folder = write_series(tmp_path, voxels, SliceThickness=3)
+    np.testing.assert_allclose(decode(folder / "1.2.3.3").affine @ [7, 9, 1, 1], decode(folder).affine @ [7, 9, 3, 1])
 
 
 def test_agrees_with_monais_itk_reader(shared_data, tmp_path, colour, voxels, write_series, write_itk):

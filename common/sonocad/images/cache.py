@@ -38,12 +38,14 @@ def cached_by_file(*, entries: int) -> Callable[[Callable[..., T]], Callable[...
                 if any(abs(time.time_ns() - t) < _SETTLED_NS for s in stats for t in (s.st_mtime_ns, s.st_ctime_ns)):
                     return function(path, *arguments)
                 stamps = ((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
-                if (key := (path, path.resolve(), arguments, *stamps)) not in kept:
+                key = (path, path.resolve(), arguments, *stamps)
+                if key not in kept:
                     if len(kept) == entries:  # first, so that two long cines are never in memory together
                         kept.popitem(last=False)
                     kept[key] = attempt(path, *arguments)
                 kept.move_to_end(key)
-                if isinstance(result := kept[key], ImageError):
+                result = kept[key]
+                if isinstance(result, ImageError):
                     raise ImageError(str(result))
                 return result
 

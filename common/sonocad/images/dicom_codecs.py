@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from pydicom import Dataset, encaps, uid
 from sonocad.images import gdcm
 from sonocad.images.dicom_tags import frame_count
 from sonocad.images.faults import Unusable
+from sonocad.images.itk_files import scratch_folder
 
-_PYDICOM_2 = pydicom.__version__.startswith("2.")
+PYDICOM_2 = pydicom.__version__.startswith("2.")
 _BY_PYDICOM = (*uid.UncompressedTransferSyntaxes, uid.RLELossless)
 _JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)
 _BY_ITK = (*uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes, *_JPEG_2000)
@@ -37,18 +37,19 @@ def stored_values(dataset: Dataset) -> tuple[np.ndarray, str]:
         values = _by_pydicom(dataset)
     elif syntax in _BY_ITK:
         if syntax in _JPEG_2000:  # a few bytes of it can ask for any amount of memory
-            for stream in _streams(dataset):
+            for stream in _streams(dataset, shape[0]):
                 _open(stream, "JPEG2000", dataset)
         values = _by_itk(dataset)
     else:
         raise Unusable(f"is compressed as {syntax.name}, which cannot be read; export it uncompressed")
-    if values.dtype.kind in "iu" and (spare := 8 * values.itemsize - dataset.BitsStored) > 0:
+    spare = 8 * values.itemsize - dataset.BitsStored if values.dtype.kind in "iu" else 0
+    if spare > 0:
         values = (values << spare) >> spare  # the spare bits may hold an overlay, or lack the sign
     return values.reshape(shape), space
 
 
 def _by_pydicom(dataset: Dataset) -> np.ndarray:
-    if not _PYDICOM_2:
+    if not PYDICOM_2:
         dataset.pixel_array_options(raw=True)  # leaves YBR alone, as version 2 does
     return dataset.pixel_array
 
@@ -56,19 +57,24 @@ def _by_pydicom(dataset: Dataset) -> np.ndarray:
 def _by_pillow(dataset: Dataset, shape: tuple[int, ...]) -> np.ndarray:
     """Lossy JPEG. pydicom 2's own use of Pillow fails on RGB since Pillow 10.1."""
     values = np.empty(shape, np.uint8)
-    for frame, stream in zip(values, _streams(dataset), strict=True):
+    for frame, stream in zip(values, _streams(dataset, shape[0]), strict=True):
         image = _open(stream, "JPEG", dataset)
         # With no marker to name the colour space, libjpeg takes RGB for YCbCr; asking for that keeps it.
-        unmarked = not {"jfif", "adobe"} & image.info.keys() and _component_names(image) != b"RGB"
-        if unmarked and dataset.PhotometricInterpretation == "RGB":
+        if dataset.PhotometricInterpretation == "RGB" and _is_unmarked_rgb(image):
             image.draft("YCbCr", None)
         frame[:] = np.atleast_3d(np.asarray(image))
     return values
 
 
-def _streams(dataset: Dataset) -> Iterator[bytes]:
-    split: Any = vars(encaps)["generate_pixel_data_frame" if _PYDICOM_2 else "generate_frames"]
-    return split(dataset.PixelData, **{"nr_frames" if _PYDICOM_2 else "number_of_frames": frame_count(dataset)})
+def video_stream(dataset: Dataset) -> BytesIO:
+    """The video file that an MPEG transfer syntax wraps."""
+    return BytesIO(b"".join(_streams(dataset, 1)))
+
+
+def _streams(dataset: Dataset, count: int) -> Iterator[bytes]:
+    if PYDICOM_2:
+        return encaps.generate_pixel_data_frame(dataset.PixelData, nr_frames=count)
+    return encaps.generate_frames(dataset.PixelData, number_of_frames=count)
 
 
 def _open(stream: bytes, kind: str, dataset: Dataset) -> Image.Image:
@@ -79,8 +85,15 @@ def _open(stream: bytes, kind: str, dataset: Dataset) -> Image.Image:
     raise Unusable("holds a picture of another size than it declares; export it again")
 
 
-def _component_names(jpeg: Any) -> bytes:
-    return bytes(component[0] for component in jpeg.layer)
+def _is_unmarked_rgb(jpeg: Any) -> bool:
+    """Whether a stream names no colour space, and is coded as RGB is.
+
+    Encoders give RGB's three components the same sampling and quantisation, and Cb and Cr coarser ones than Y.
+    """
+    names = bytes(name for name, *_ in jpeg.layer)
+    if "jfif" in jpeg.info or "adobe_transform" in jpeg.info or names == b"RGB":
+        return False
+    return len({(across, down, *jpeg.quantization[table]) for _, across, down, table in jpeg.layer}) == 1
 
 
 def _by_itk(dataset: Dataset) -> np.ndarray:
@@ -92,7 +105,7 @@ def _by_itk(dataset: Dataset) -> np.ndarray:
         del dataset[tag]
     dataset.PhotometricInterpretation = "MONOCHROME2" if dataset.SamplesPerPixel == 1 else "RGB"
     dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = uid.UltrasoundMultiFrameImageStorage
-    with TemporaryDirectory() as folder:
+    with scratch_folder() as folder:
         bare = Path(folder, "bare.dcm")
         dataset.save_as(bare)
         return gdcm.decode(bare)

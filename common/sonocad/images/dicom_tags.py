@@ -1,5 +1,6 @@
 """Opening a DICOM file, and the tags that say what it holds."""
 
+import re
 import zlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -50,7 +51,8 @@ def _check_start(file: BinaryIO) -> None:
         return
     inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
     while not inflater.eof and (packed := file.read(16_384)):  # each gives at most 17 MB
-        if (size := size + len(inflater.decompress(packed))) > MAX_INFLATED:
+        size += len(inflater.decompress(packed))
+        if size > MAX_INFLATED:
             raise Unusable(f"is deflated and past the limit of {MAX_INFLATED:,} bytes unpacked; export it uncompressed")
 
 
@@ -67,6 +69,15 @@ def is_tomographic(dataset: "Dataset") -> bool:
 def is_slice(dataset: "Dataset") -> bool:
     """Whether this is one MR or CT slice with a place in the patient, unlike a screenshot."""
     return is_tomographic(dataset) and frame_count(dataset) == 1 and position(dataset, 0) is not None
+
+
+def is_localizer(dataset: "Dataset") -> bool:
+    return "LOCALIZER" in (dataset.get("ImageType") or ())
+
+
+def is_video(dataset: "Dataset") -> bool:
+    """Whether the pixels are an MPEG-2, H.264 or HEVC stream."""
+    return re.match(r"1\.2\.840\.10008\.1\.2\.4\.10[0-8]\b", dataset.file_meta.TransferSyntaxUID) is not None
 
 
 def frame_count(dataset: "Dataset") -> int:
@@ -91,6 +102,7 @@ def frame_tags(dataset: "Dataset", frame: int, group: str) -> "Dataset":
         ("PerFrameFunctionalGroupsSequence", frame),
         ("SharedFunctionalGroupsSequence", 0),
     ):
-        if (groups := dataset.get(sequence)) and (items := groups[index].get(group)):
-            return items[0]
+        groups = dataset.get(sequence)
+        if groups and groups[index].get(group):
+            return groups[index].get(group)[0]
     return dataset

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sonocad.errors import ImageError
+from sonocad.errors import ImageError, SonocadError
 
 # Warning filters, loggers and stderr belong to the process, so threads take turns at changing them.
 _TURN = threading.RLock()
@@ -27,7 +27,7 @@ def reading(path: Path) -> Iterator[None]:
     try:
         with _silence():
             yield
-    except (ImageError, ImportError):
+    except (SonocadError, ImportError):
         raise
     except Unusable as fault:
         raise ImageError(f"{path} {fault}.") from None
@@ -43,7 +43,7 @@ def reading(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _silence() -> Iterator[None]:
-    loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom", "nibabel.global", "PIL")]
+    loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom", "nibabel.global", "PIL", "libav")]
     with _TURN, warnings.catch_warnings(action="ignore"):
         levels = [logger.level for logger in loggers]
         for logger in loggers:

@@ -6,13 +6,15 @@ from typing import Literal
 
 from sonocad.images.dicom_tags import has_dicom_magic
 
-Format = Literal["raster", "dicom", "nifti", "nrrd"]
+Format = Literal["raster", "dicom", "nifti", "nrrd", "metaimage", "video"]
 
 _SUFFIXES: dict[Format, tuple[str, ...]] = {
     "raster": (".png", ".jpg", ".jpeg", ".jfif", ".bmp", ".tif", ".tiff"),
     "dicom": (".dcm", ".dicom"),
     "nifti": (".nii", ".nii.gz"),
     "nrrd": (".nrrd", ".nhdr"),
+    "metaimage": (".mha", ".mhd"),
+    "video": (".mp4", ".m4v", ".mov", ".avi", ".mpg", ".mpeg", ".wmv", ".mkv", ".webm"),
 }
 _CLUTTER = ("thumbs.db", "dicomdir", "__macosx")
 

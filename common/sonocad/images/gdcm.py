@@ -21,7 +21,7 @@ _helpers: dict[int, Any] = {}  # by process, since a fork must not share its par
 
 
 def decode(file: Path) -> np.ndarray:
-    """The pixels of a DICOM file in a scratch folder. Threads must take turns, as in `reading`."""
+    """The pixels of a DICOM file in an `itk_files.scratch_folder`. Threads must take turns, as in `reading`."""
     helper: Any = _helpers.get(os.getpid())
     if helper is None or helper.poll() is not None:
         helper = Popen([sys.executable, "-P", __file__], stdin=PIPE, stdout=PIPE, stderr=DEVNULL, text=True)

@@ -15,11 +15,9 @@ def affine_from_lps(steps: np.ndarray, origin: np.ndarray) -> np.ndarray:
     return np.diag([-1.0, -1.0, 1.0, 1.0]) @ affine
 
 
-def grid_header(size: tuple[int, ...], affine: np.ndarray, *, patient_id: str | None = None) -> Header:
-    """The header of a grid whose `size` is (columns, rows) or (columns, rows, slices)."""
-    columns, rows, slices, *more = (*map(int, size), 1)
-    if np.prod(more) > 1:
-        raise Unusable(f"has {len(size)} dimensions; save each time point or channel as a file of its own")
+def grid_header(size: tuple[int, int, int], affine: np.ndarray, *, patient_id: str | None = None) -> Header:
+    """The header of a grid whose `size` is (columns, rows, slices)."""
+    columns, rows, slices = size
     steps = np.linalg.norm(affine[:3, : 3 if slices > 1 else 2], axis=0)
     if slices > 1:  # along the normal, which is less than the step where the gantry was tilted
         steps[2] = abs(np.linalg.det(affine[:3, :3])) / np.linalg.norm(np.cross(*affine[:3, :2].T))

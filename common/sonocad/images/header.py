@@ -20,9 +20,11 @@ class Header:
         shape: Rows and columns as displayed, after EXIF rotation.
         frames: Frames of a cine or slices of a volume; 1 for a still.
         spacing: Millimetres in array order: (row, column), or (slice, row, column) for a volume.
+            None unless the file declares them.
         patient_id: The DICOM PatientID, unless blank.
         region: `x0, y0, x1, y1`, end excluded: the box around the tissue that an ultrasound scanner declares.
         simulated: Whether the file is marked as one of sonocad's simulated images.
+        aspect: A pixel's height over its width, for a file that declares its shape but no `spacing`.
     """
 
     shape: tuple[int, int]
@@ -32,6 +34,13 @@ class Header:
     patient_id: str | None = None
     region: tuple[int, int, int, int] | None = None
     simulated: bool = False
+    aspect: float = 1.0
+
+    def spacing_with(self, spacing_mm: float | None) -> tuple[float, ...] | None:
+        """`spacing`, with the pixel width that a table gives in its place within a slice."""
+        if not spacing_mm:
+            return self.spacing
+        return (*(self.spacing or ())[:-2], spacing_mm * self.aspect, spacing_mm)
 
     def check_size(self, bytes_per_pixel: float = 1) -> None:
         """Refuse, before any memory is spent on it, an image that is empty or past the limits."""

@@ -6,14 +6,14 @@ from types import ModuleType
 
 import numpy as np
 
-from sonocad.images import dicom, nifti, nrrd, raster
+from sonocad.images import dicom, nifti, nrrd, raster, video
 from sonocad.images.cache import cached_by_file
 from sonocad.images.faults import Unusable, reading
 from sonocad.images.formats import format_of
 from sonocad.images.header import MIN_SIDE, Header
 from sonocad.images.scan import Decoded, Scan, Volume
 
-_READERS = {"raster": raster, "dicom": dicom, "nifti": nifti, "nrrd": nrrd}
+_READERS = {"raster": raster, "dicom": dicom, "nifti": nifti, "nrrd": nrrd, "metaimage": nrrd, "video": video}
 
 
 def read_header(path: str | Path) -> Header:
@@ -46,7 +46,8 @@ def require_picture(path: str | Path, frame: int | None = None) -> None:
         if min(rows, columns) < MIN_SIDE:
             raise Unusable(f"is only {columns} x {rows} pixels; give the scan at {MIN_SIDE} or more a side")
         if (pixels == pixels[0, 0]).all():
-            raise Unusable(f"is blank{' in this frame' * (image.header.frames > 1)}; export it again, or leave it out")
+            where = " in this frame" if image.header.frames > 1 else ""
+            raise Unusable(f"is blank{where}; export it again, or leave it out")
 
 
 def load_volume(path: str | Path) -> Volume:
@@ -86,9 +87,12 @@ def _reader(path: Path) -> ModuleType:
         return dicom
     if path.stat().st_size == 0:
         raise Unusable("is empty; copy or export it again")
-    if kind := format_of(path):
+    kind = format_of(path)
+    if kind:
         return _READERS[kind]
-    raise Unusable("is not a PNG, JPEG, BMP, TIFF, DICOM, NIfTI or NRRD file; convert it to one of these")
+    raise Unusable(
+        "is not a PNG, JPEG, BMP, TIFF, DICOM, NIfTI, NRRD, MetaImage or video file; convert it to one of these"
+    )
 
 
 def _channel_first(pixels: np.ndarray) -> np.ndarray:

@@ -1,68 +1,106 @@
-"""NRRD, through SimpleITK."""
+"""NRRD and MetaImage, through SimpleITK."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from sonocad.images.faults import Unusable, muted_stderr
-from sonocad.images.grid import affine_from_lps, grid_header
+from sonocad.images.formats import format_of
+from sonocad.images.grid import affine_from_lps
 from sonocad.images.header import Header
-from sonocad.images.intensity import value_range
+from sonocad.images.itk_files import readable
 from sonocad.images.scan import Decoded
+from sonocad.images.voxels import VoxelFile, five_axes
 
 _MAX_SKIP = 1_000_000
+_MILLIMETRES = {
+    **dict.fromkeys(("m", "meter", "metre"), 1000.0),
+    **dict.fromkeys(("cm", "centimeter", "centimetre"), 10.0),
+    **dict.fromkeys(("mm", "millimeter", "millimetre"), 1.0),
+    **dict.fromkeys(("um", "\u00b5m", "\u03bcm", "micron", "micrometer", "micrometre"), 0.001),
+}
 
 
 def read_header(path: Path) -> Header:
-    import SimpleITK as sitk
-
-    reader = _open(path)
-    header = grid_header(reader.GetSize(), _affine(reader))
-    voxel = sitk.Image([1, 1], reader.GetPixelID(), reader.GetNumberOfComponents())
-    header.check_size(sitk.GetArrayViewFromImage(voxel).nbytes)
-    return header
+    with open_file(path) as reader:
+        return _describe(reader).header()
 
 
 def decode(path: Path) -> Decoded:
     import SimpleITK as sitk
 
-    reader = _open(path)
-    affine = _affine(reader)
-    header = grid_header(reader.GetSize(), affine)
-    with muted_stderr():
-        pixels = sitk.GetArrayFromImage(reader.Execute()).reshape(header.frames, *header.shape, -1)
-    return Decoded(header, pixels, value_range(pixels, fitted=True), affine)
+    with open_file(path) as reader:
+        stored, voxels = _describe(reader), sitk.GetArrayFromImage(reader.Execute())
+    return stored.decoded(np.moveaxis(voxels.reshape(*stored.size[3::-1], -1).T, 0, -1))
 
 
-def _open(path: Path) -> Any:
+@contextmanager
+def open_file(path: Path) -> Iterator[Any]:
+    """SimpleITK's reader, with the header read. It can read the voxels while the block lasts."""
     import SimpleITK as sitk
 
-    if re.search("[\ud800-\udfff]", str(path)):  # SimpleITK would abort the process
-        raise Unusable("has a path that is not Unicode; rename it")
-    with path.open("rb") as file:
-        fields = re.split(rb"\n\r?\n", file.read(1_000_000), maxsplit=1)[0].lower()
+    fields = _header_text(path)
     # To skip, the reader unpacks into memory, and with -1 it unpacks all that there is.
-    skip = re.search(rb"(?m)^byte ?skip: *([-+]?\d+)", fields)
-    if skip and not 0 <= int(skip[1]) <= _MAX_SKIP and re.search(rb"(?m)^encoding: *[gb]z", fields):
+    skip = re.search(r"(?m)^byte ?skip: *([-+]?\d+)", fields)
+    if skip and not 0 <= int(skip[1]) <= _MAX_SKIP and re.search(r"(?m)^encoding: *[gb]z", fields):
         raise Unusable(f"is compressed with a `byte skip` outside 0 to {_MAX_SKIP:,}; save it as one plain .nrrd file")
-    reader = sitk.ImageFileReader()
-    reader.SetImageIO("NrrdImageIO")
-    reader.SetFileName(str(path))
-    with muted_stderr():
+    with readable(path) as name, muted_stderr():
+        reader = sitk.ImageFileReader()
+        reader.SetImageIO("MetaImageIO" if format_of(path) == "metaimage" else "NrrdImageIO")
+        reader.SetFileName(name)
         reader.ReadImageInformation()
-    layers = reader.GetNumberOfComponents()
-    # 3D Slicer stores overlapping segments as layers, and three of them would pass for a colour.
-    if layers != 1 and (layers != 3 or reader.HasMetaDataKey("Segment0_ID")):
-        raise Unusable(f"has {layers} values in each voxel; save each layer as a file of its own")
-    return reader
+        yield reader
 
 
-def _affine(reader: Any) -> np.ndarray:
+def affine_of(reader: Any) -> np.ndarray:
+    """The affine of an open file, in millimetres. ITK itself ignores NRRD's units."""
     axes = reader.GetDimension()
     spatial = min(axes, 3)
+    unit = _unit(_header_text(Path(reader.GetFileName()))) or 1.0
     steps, origin = np.eye(3), np.zeros(3)
     scaled = np.reshape(reader.GetDirection(), (axes, axes)) * reader.GetSpacing()
-    steps[:spatial, :spatial], origin[:spatial] = scaled[:3, :3], reader.GetOrigin()[:3]
-    return affine_from_lps(steps, origin)
+    steps[:spatial, :spatial], origin[:spatial] = unit * scaled[:3, :3], reader.GetOrigin()[:3]
+    return affine_from_lps(steps, unit * origin)
+
+
+def _describe(reader: Any) -> VoxelFile:
+    import SimpleITK as sitk
+
+    values = reader.GetNumberOfComponents()
+    # 3D Slicer stores overlapping segments as layers, and three or four of them would pass for a colour.
+    if values > 1 and reader.HasMetaDataKey("Segment0_ID"):
+        raise Unusable(f"has {values} values in each voxel; save each layer as a file of its own")
+    dtype = sitk.GetArrayFromImage(sitk.Image([1, 1], reader.GetPixelID(), values)).dtype
+    fields, affine = _header_text(Path(reader.GetFileName())), affine_of(reader)
+    positioned = bool(
+        re.search(r"(?m)^(space (directions|origin):|(offset|origin|position|transformmatrix) *=)", fields)
+    )
+    by_dcm2niix = "\n# dcm2niix" in fields
+    if by_dcm2niix and affine[0, 0] > 0 and affine[0, 3] == affine[2, 3] == 0:  # its stand-in for no position
+        positioned = False
+    return VoxelFile(
+        five_axes(reader.GetSize(), values),
+        dtype,
+        affine,
+        positioned=positioned,
+        has_unit=_unit(fields) is not None,
+        dcm2niix_rows=affine[:3, 1] if by_dcm2niix else None,
+    )
+
+
+def _header_text(path: Path) -> str:
+    with path.open("rb") as file:
+        start = file.read(1_000_000)
+    return re.split(rb"\n\r?\n|\nElementDataFile", start, maxsplit=1)[0].decode(errors="replace").lower()
+
+
+def _unit(fields: str) -> float | None:
+    """Millimetres in the file's unit, or None if that is no length. ITK writes millimetres, and does not say so."""
+    line = re.search(r"(?m)^(?:space ?)?units: (.*)", fields)
+    names = re.findall(r'"([^"]*)"', line[1]) if line else []
+    units = {_MILLIMETRES.get(name.removesuffix("s")) for name in names if name} or {1.0}
+    return units.pop() if len(units) == 1 else None

@@ -1,4 +1,4 @@
-"""PNG, JPEG, BMP and TIFF, through Pillow."""
+"""PNG, JPEG, BMP and TIFF, through Pillow. It cuts 16-bit colour to 8 bits, so SimpleITK reads that."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ from PIL import ExifTags, Image, TiffImagePlugin
 
 from sonocad.images.faults import Unusable, muted_stderr
 from sonocad.images.header import MAX_FRAME_PIXELS, MAX_FRAMES, Header, too_large
-from sonocad.images.intensity import value_range
+from sonocad.images.intensity import on_black, value_range
+from sonocad.images.itk_files import readable
 from sonocad.images.scan import Decoded
 
 SIMULATED_KEY, SIMULATED_TEXT = "sonocad", "simulated"
@@ -29,7 +30,7 @@ _UPRIGHT = {
 def read_header(path: Path) -> Header:
     with _open(path) as image:
         header = _header(image)
-        header.check_size(4 if image.mode in ("I", "F") else 1)
+        header.check_size(8 if _is_deep_colour(path, image) else 4 if image.mode in ("I", "F") else 1)
         return header
 
 
@@ -37,6 +38,9 @@ def decode(path: Path) -> Decoded:
     with _open(path) as image, muted_stderr() if image.format == "TIFF" else nullcontext():
         header = _header(image)
         turn = None if image.format == "TIFF" else _UPRIGHT.get(_orientation(image))  # TIFF turns itself
+        if _is_deep_colour(path, image):
+            return _decode_deep_colour(path, image, header)
+        bits = _bits(path, image)
         pages = []
         for number in range(header.frames):
             image.seek(number)
@@ -50,11 +54,43 @@ def decode(path: Path) -> Decoded:
         return Decoded(
             header,
             stack,
-            value_range(stack, fitted=False),
+            value_range(stack, bits=max(bits, 8)),
             lossy=image.format in ("JPEG", "MPO") or image.info.get("compression") == "jpeg",
             indices=np.asarray(page)[None] if still and page.mode == "P" else None,
             alpha=alpha[None] if still and alpha is not None else None,
         )
+
+
+def _bits(path: Path, image: Image.Image) -> int:
+    """The depth of one channel, as the file declares it."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return max(image.tag_v2.get(ExifTags.Base.BitsPerSample, (1,)))
+    with path.open("rb") as file:
+        return file.read(25)[24] if image.format == "PNG" else 8  # a PNG's first chunk has a fixed layout
+
+
+def _is_deep_colour(path: Path, image: Image.Image) -> bool:
+    return image.mode in ("RGB", "RGBA", "LA") and _bits(path, image) == 16
+
+
+def _decode_deep_colour(path: Path, image: Image.Image, header: Header) -> Decoded:
+    import SimpleITK as sitk
+
+    if _orientation(image) != 1:
+        raise Unusable("is 16-bit colour with a rotation tag; save it upright")
+    if isinstance(image, TiffImagePlugin.TiffImageFile) and image.tag_v2.get(ExifTags.Base.PlanarConfiguration) == 2:
+        import tifffile  # ITK reads no separate planes
+
+        stored = np.moveaxis(tifffile.imread(path), -3, -1)
+    else:
+        with readable(path) as name, muted_stderr():
+            stored = sitk.GetArrayFromImage(sitk.ReadImage(name, imageIO=f"{image.format}ImageIO"))
+    if stored.dtype != np.uint16:  # ITK, too, falls back to 8 bits
+        raise Unusable("is 16-bit colour in a layout that cannot be read; save it as PNG")
+    pixels, alpha = stored.reshape(header.frames, *header.shape, stored.shape[-1]), None
+    if pixels.shape[-1] in (2, 4):
+        pixels, alpha = on_black(pixels)
+    return Decoded(header, pixels, value_range(pixels, bits=16), alpha=alpha)
 
 
 @contextmanager

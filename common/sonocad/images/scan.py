@@ -34,7 +34,7 @@ class Volume:
 
     Attributes:
         pixels: float32 (channel, slice, row, column) in the image's own units.
-        spacing: Millimetres between slices, rows and columns; None unless the image is a volume.
+        spacing: Millimetres between slices, rows and columns; None unless the image is a volume that declares them.
         affine: NIfTI's matrix from (column, row, slice) to RAS millimetres; None unless the image is a
             volume. `nibabel.Nifti1Image(mask.T, volume.affine)` lays a (slice, row, column) mask over it.
     """
@@ -52,6 +52,9 @@ class Decoded:
 
     Attributes:
         pixels: (frame, row, column, channel).
+        affine: From (column, row, frame) of `pixels` to RAS millimetres. Pictures and cines have none.
+        positioned: False if the file has no orientation, so that `affine` is only where ITK would put it.
+        flipped: Whether the file stores the rows of `pixels` from the bottom up, as dcm2niix does.
         lossy: Whether compression has disturbed the values.
         indices: The entry that each pixel of a palette picture uses, which is its label in a mask.
         alpha: The opacity of each pixel, already applied to `pixels`.
@@ -64,3 +67,5 @@ class Decoded:
     lossy: bool = False
     indices: np.ndarray | None = None
     alpha: np.ndarray | None = None
+    positioned: bool = True
+    flipped: bool = False
