@@ -14,7 +14,7 @@ from sonocad.inference import Prediction
 from sonocad.report.overlay import draw_overlay
 from sonocad.report.redact import redact
 from sonocad.report.wording import simulation_note
-from sonocad.transforms.load import given_spacing, reference_mask, reference_volume
+from sonocad.transforms.load import reference_mask, reference_volume
 
 
 def overlay_path(case: Case) -> Path:
@@ -39,7 +39,8 @@ class CaseFiles:
         if "mask" in maps:
             whole = maps["mask"] > 0
             mask = whole[case.frame] if whole.ndim == 3 else whole
-            _measure(prediction, whole, spacing := given_spacing(scan.header.spacing, case.spacing_mm))
+            spacing = scan.header.spacing_with(case.spacing_mm)
+            _measure(prediction, whole, spacing)
             if self.score and case.has_mask:
                 reference, roi = reference_mask(case, scan), case.inputs(region=self.region).get("roi")
                 volume = reference_volume(case, scan) if whole.ndim == 3 else None

@@ -31,10 +31,11 @@ class LoadScand(Transform):
         path, frame = Path(item["image"]), item.get("frame")
         scan = load_image(path, frame)
         rows, columns = scan.header.shape
+        spacing = scan.header.spacing_with(item.get("spacing_mm"))
         item.update(
             image=scan.display().astype(np.float32),
             path=str(path),
-            spacing=given_spacing(scan.spacing, item.get("spacing_mm")),
+            spacing=spacing and spacing[-2:],
             grid=(rows, columns),
             window=(0, 0, columns, rows),
         )
@@ -62,7 +63,7 @@ class LoadVolumed(Transform):
         rows, columns = header.shape
         return item | {
             "image": ToGrey()(scan.pixels),
-            "spacing": given_spacing(scan.spacing, item.get("spacing_mm")),
+            "spacing": header.spacing_with(item.get("spacing_mm")),
             "path": str(path),
             "grid": (rows, columns),
             "window": (0, 0, columns, rows),
