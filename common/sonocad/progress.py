@@ -2,13 +2,12 @@
 
 import logging
 import time
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
 
+from rich import progress as bars
 from rich.console import Console
-from rich.progress import BarColumn, TaskProgressColumn, TextColumn
-from rich.progress import Progress as Bar
 
 logger = logging.getLogger(__name__)
 
@@ -27,32 +26,73 @@ def subtask(progress: Progress, start: float, end: float, name: str = "") -> Pro
     return lambda done, text: progress(start + done * (end - start), ", ".join(filter(None, (name, text))))
 
 
+class Pace:
+    """How far a job has come, which never falls, and how long the rest will take."""
+
+    LEAST_SHARE = 0.25
+    """Of the work that was left at the first note, the share to time before the rest is estimated."""
+    MOST_RATIO = 1.5
+    """How much the times of the two halves of that work may differ."""
+
+    def __init__(self) -> None:
+        self._shares: list[float] = []
+        self._times: list[float] = []
+
+    @property
+    def done(self) -> float:
+        return self._shares[-1] if self._shares else 0.0
+
+    def note(self, done: float, now: float) -> None:
+        done = min(done, 1.0)
+        if not self._shares or done > self.done:
+            self._shares.append(done)
+            self._times.append(now)
+
+    def seconds_left(self) -> float | None:
+        """None while the pace is unknown or uneven. It counts from the first note, since a job may be resumed."""
+        shares, times = self._shares, self._times
+        if len(shares) < 3 or self.done - shares[0] < self.LEAST_SHARE * (1 - shares[0]):
+            return None
+        middle = min(bisect_left(shares, (shares[0] + self.done) / 2), len(shares) - 2)
+        earlier = (times[middle] - times[0]) / (shares[middle] - shares[0])
+        later = (times[-1] - times[middle]) / (self.done - shares[middle])
+        if max(earlier, later) > self.MOST_RATIO * min(earlier, later):
+            return None
+        return (earlier + later) / 2 * (1 - self.done)
+
+
+def describe_time_left(seconds: float | None) -> str:
+    """Rounded, since the estimate is good only to a factor of two."""
+    if seconds is None:
+        return ""
+    if seconds < 45:
+        return "under a minute left"
+    return f"about {seconds / 60:.0f} min left" if seconds < 2 * 3600 else f"about {seconds / 3600:.0f} h left"
+
+
 @contextmanager
 def show_progress() -> Iterator[Progress]:
     console = Console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
-    bar = Bar(
-        *columns,
-        TextColumn("{task.fields[left]}"),
+    bar = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.TaskProgressColumn(),
+        bars.TextColumn("{task.fields[left]}"),
         console=console,
         transient=True,
         disable=not console.is_terminal,
     )
-    task = bar.add_task("", total=1, left="")
-    # The pace is measured from the first report, since a resumed job starts part of the way in.
-    first: tuple[float, float] | None = None
+    task, pace = bar.add_task("", total=1, left=""), Pace()
     next_line = time.monotonic() + 2
 
     def progress(done: float, text: str) -> None:
-        nonlocal first, next_line
+        nonlocal next_line
         now = time.monotonic()
-        first = first or (now, done)
-        if done <= first[1]:
-            return
-        left = f"{timedelta(seconds=round((now - first[0]) * (1 - done) / (done - first[1])))} left"
-        bar.update(task, completed=done, description=text, left=left)
+        pace.note(done, now)
+        left = describe_time_left(pace.seconds_left())
+        bar.update(task, completed=pace.done, description=text, left=left)
         if bar.disable and now >= next_line:
-            logger.info("%s: %.0f%% done, about %s", text, 100 * done, left)
+            logger.info("%s: %.0f%% done%s", text, 100 * pace.done, f", {left}" if left else "")
             next_line = now + SECONDS_BETWEEN_LINES
 
     with bar:

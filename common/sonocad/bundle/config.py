@@ -62,7 +62,6 @@ class Config:
     folder: Path
     content: dict[str, Any]
     problems: tuple[str, ...] = ()
-    """What is wrong with the user's changes. Callers add the data's problems and refuse them all at once."""
 
     @classmethod
     def load(
@@ -76,8 +75,8 @@ class Config:
     ) -> Self:
         """Read the workflow's file, then the overlays (names in `configs/`, or paths), then the overrides.
 
-        `presets` are a command's own defaults, which lie under the overlays. Nothing here imports PyTorch, unless a
-        device or a new argument of a class has to be checked.
+        `presets` are a command's own defaults, which lie under the overlays. All bad settings are refused at once.
+        Nothing here imports PyTorch, unless a device or a new argument of a class has to be checked.
         """
         overrides = with_new_names(folder, dict(overrides or {}))
         given_root = overrides.get("bundle_root")
@@ -102,14 +101,14 @@ class Config:
             except (ValueError, LookupError, TypeError):
                 problems.append(unknown_setting(id, stored))
         config = cls(folder, content)
-        bad = list(check_settings(content, stored, config.extension.get("settings", {})))
+        problems += check_settings(content, stored, config.extension.get("settings", {}))
         if workflow != "train":
             fixed = {"network_def", *references(stored["network_def"])} - {"bundle_root"}
             changed = sorted(key for key in fixed if as_typed(content[key]) != as_typed(stored[key]))
-            bad += [(key, f"{key!r} belongs to the trained model. To change it, train again.") for key in changed]
-        # Bad values give way to the defaults, so that the data can still be checked in the same go.
-        config = config.updated({key: stored[key] for key, _ in bad if key in stored})
-        return replace(config, problems=(*problems, *(problem for _, problem in bad)))
+            problems += [f"{key!r} belongs to the trained model. To change it, train again." for key in changed]
+        if problems:
+            raise Refusal(problems)
+        return config
 
     def __getitem__(self, key: str) -> Any:
         return self.content[key]

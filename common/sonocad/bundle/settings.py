@@ -119,21 +119,21 @@ def unknown_setting(key: str, known: Iterable[str]) -> str:
 
 def check_settings(
     content: Mapping[str, Any], defaults: Mapping[str, Any], schemas: Mapping[str, Any]
-) -> Iterator[tuple[str, str]]:
-    """Each bad key of `content` with its problem, given the bundle's own config and its schemas for settings."""
+) -> Iterator[str]:
+    """The problems with `content`, given the bundle's own config and its schemas for settings."""
     used = set(references([value for key, value in content.items() if key not in TEXT_SETTINGS]))
     for key, value in content.items():
         schema = schemas.get(key) or _SHARED.get(key)
         if key not in defaults and key not in used and not SET_BY_MONAI_TOOLS.fullmatch(key):
-            yield key, unknown_setting(key, content.keys() & used | defaults.keys())
+            yield unknown_setting(key, content.keys() & used | defaults.keys())
         elif key in SET_BY_THE_RUNNER and value != defaults.get(key, value):
-            yield key, f"{key!r} is filled in while the bundle runs, and cannot be set."
+            yield f"{key!r} is filled in while the bundle runs, and cannot be set."
         elif key == "device" and not _available(value):
-            yield key, f"The device {value!r} is not available here. Leave the setting out, or use 'cpu'."
+            yield f"The device {value!r} is not available here. Leave the setting out, or use 'cpu'."
         elif schema and not Draft202012Validator(schema).is_valid(value):
-            yield key, f"The setting {key!r} is {value!r}. It must be {schema['description']}."
+            yield f"The setting {key!r} is {value!r}. It must be {schema['description']}."
         elif not schema and key in defaults:
-            yield from ((key, problem) for problem in _unknown_below(key, value, defaults[key]))
+            yield from _unknown_below(key, value, defaults[key])
 
 
 def _unknown_below(path: str, value: Any, default: Any) -> Iterator[str]:

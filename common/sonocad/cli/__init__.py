@@ -1,8 +1,9 @@
 """The `sonocad` command. It turns options into config overrides; the bundle's config does the rest.
 
-Slow imports wait inside the commands, so that `--help` answers at once.
+Slow imports wait inside the commands, so that `--help`, a first line and a refusal come at once.
 """
 
+import gc
 from typing import Annotated
 
 import typer
@@ -34,4 +35,7 @@ def _about(
 
 
 def main() -> None:
-    app(prog_name="sonocad")
+    try:
+        app(prog_name="sonocad")
+    finally:
+        gc.freeze()  # Python would spend a second collecting what the system frees anyway.

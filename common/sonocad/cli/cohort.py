@@ -12,6 +12,7 @@ from sonocad.cli.options import (
     parse_value,
     run,
 )
+from sonocad.cli.startup import slow_imports
 from sonocad.cli.table import Table, table_options
 
 
@@ -30,14 +31,15 @@ def check(
     table: Table,
 ) -> None:
     """Audit a cohort: broken files, duplicates, leaks between folds, burned-in marks and shortcuts."""
-    from sonocad.cohort import DataOptions
-    from sonocad.workflows.check import check
 
     def job() -> int:
+        with slow_imports(monai=False):
+            from sonocad.cohort import DataOptions
+            from sonocad.workflows.check import check
         options = DataOptions.from_settings(table() | {"mask_value": mask_value})
         return check(data, options, json_file=json_file, page=page, overwrite=overwrite)
 
-    run(job)
+    run(f"checking {data}", job)
 
 
 @table_options
@@ -74,11 +76,10 @@ def features(
     table: Table,
 ) -> None:
     """Write the radiomic features of each row's region, with PyRadiomics's names and values."""
-    from sonocad import radiomics
-    from sonocad.cohort import DataOptions
-    from sonocad.features import write_features
 
     def job() -> int:
+        from sonocad import radiomics
+
         options = {
             "bin_width": bin_width,
             "bin_count": bin_count,
@@ -90,11 +91,14 @@ def features(
         }
         given = parse_settings(settings) | {key: value for key, value in options.items() if value is not None}
         chosen = radiomics.Settings.from_options(given, parameter_file=params)
+        with slow_imports(monai=False):
+            from sonocad.cohort import DataOptions
+            from sonocad.features import write_features
         rows = DataOptions.from_settings(table())
         keep = [params] if params else []
         return write_features(data, output, chosen, rows, overwrite=overwrite, processes=workers, keep=keep)
 
-    run(job)
+    run(f"measuring the features of {data}", job)
 
 
 COMMANDS = check, features

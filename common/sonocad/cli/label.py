@@ -5,7 +5,8 @@ from typing import Annotated
 
 import typer
 
-from sonocad.cli.options import Model, parse_settings, run
+from sonocad.cli.options import Model, load_config, parse_settings, run
+from sonocad.cli.startup import slow_imports
 from sonocad.integrations.monai_label.access import PASSWORD_VARIABLE, Access
 
 
@@ -45,7 +46,9 @@ def label(
 
     def job() -> int:
         access = Access(share=share, encrypted=bool(certificate))
-        from sonocad.integrations.monai_label import launch
+        load_config(model, "train", parse_settings(settings), overlays=overlays or ())
+        with slow_imports():
+            from sonocad.integrations.monai_label import launch
 
         options = launch.network_options(access, port, certificate, key)
         if not set_up_only:
@@ -57,7 +60,7 @@ def label(
             return 0
         return launch.serve(command, folder)
 
-    run(job)
+    run(f"labelling {studies} with {model}", job)
 
 
 COMMANDS = (label,)

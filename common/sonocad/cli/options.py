@@ -4,6 +4,7 @@ import ast
 import io
 import json
 import logging
+import os
 import re
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from sonocad import __version__
 from sonocad.errors import Refusal
 from sonocad.exits import exit_status
 
@@ -42,24 +44,27 @@ Subgroups = Annotated[
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command left in DIR.")]
 
 
-def load_config(
-    bundle: str,
-    workflow: str,
-    options: dict[str, Any],
-    settings: dict[str, Any],
-    last: dict[str, Any] | None = None,
-    **layers: Any,
-) -> "Config":
+def load_config(bundle: str, workflow: str, overrides: dict[str, Any], **layers: Any) -> "Config":
+    """Find the bundle and check the settings. It takes a moment, so commands call it before their slow imports."""
     from sonocad.bundle import Config, locate_bundle
+    from sonocad.bundle.weights import require_weights
 
-    given = {key: value for key, value in options.items() if value is not False and value not in (None, {}, ())}
-    return Config.load(locate_bundle(bundle), workflow, overrides=settings | given | (last or {}), **layers)
+    config = Config.load(locate_bundle(bundle), workflow, overrides=overrides, **layers)
+    if workflow != "train":
+        require_weights(config.root)
+    return config
+
+
+def given(options: dict[str, Any]) -> dict[str, Any]:
+    """The options that the user has typed. The others leave the config's values as they are."""
+    return {key: value for key, value in options.items() if value is not False and value not in (None, {}, ())}
 
 
 def parse_pairs(option: str, items: Sequence[str] | None) -> dict[str, str]:
     # The sign that starts a class such as =3, <=2 or >=3 is a part of its name.
     pairs = [re.split(r"(?<=[^<>])=", item, maxsplit=1) for item in items or ()]
-    if bad := [pair[0] for pair in pairs if len(pair) < 2]:
+    bad = [pair[0] for pair in pairs if len(pair) < 2]
+    if bad:
         raise Refusal(f"{option} {item!r} needs the form NAME=VALUE." for item in bad)
     return {key.strip(): value.strip() for key, value in pairs}
 
@@ -71,7 +76,7 @@ def parse_settings(settings: Sequence[str] | None) -> dict[str, Any]:
 def parse_several(text: str) -> list[Any]:
     """Values between commas. One that is a list itself stands in brackets."""
     values = parse_value(f"[{text}]")
-    return values if isinstance(values, list) else [parse_value(part.strip()) for part in text.split(",")]
+    return values if isinstance(values, list) else [parse_value(item.strip()) for item in text.split(",")]
 
 
 def parse_value(text: str) -> Any:
@@ -86,7 +91,8 @@ def parse_value(text: str) -> Any:
         return text
 
 
-def run(job: Callable[[], int]) -> None:
+def run(doing: str, job: Callable[[], int]) -> None:
+    """Say at once what the command is `doing`, run it, and exit with its status."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows cannot take every class's or folder's name
         sys.stdout.reconfigure(errors="backslashreplace")
     logger, handler = logging.getLogger("sonocad"), logging.StreamHandler(sys.stdout)
@@ -96,6 +102,8 @@ def run(job: Callable[[], int]) -> None:
     logging.getLogger("ignite").setLevel(logging.CRITICAL)
     # MONAI logs to the root logger here and there, which would give it a handler that repeats every line of ours.
     logging.basicConfig(handlers=[logging.NullHandler()])
+    if os.environ.get("RANK", "0") == "0":  # one line, however many processes torchrun starts
+        logger.info("sonocad %s: %s.", __version__, doing)
     try:
         raise typer.Exit(exit_status(job))
     finally:

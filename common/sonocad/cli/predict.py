@@ -10,10 +10,12 @@ from sonocad.cli.options import (
     Output,
     Overwrite,
     Settings,
+    given,
     load_config,
     parse_settings,
     run,
 )
+from sonocad.cli.startup import slow_imports
 from sonocad.cli.table import Table, table_options
 
 
@@ -31,13 +33,15 @@ def predict(
     table: Table,
 ) -> None:
     """Predict new scans, each frame of a cine by itself."""
-    from sonocad.workflows.predict import predict
 
     def job() -> int:
-        options = table() | {"output_dir": output, "overwrite": overwrite, "dicom": dicom}
-        return predict(load_config(model, "inference", options, parse_settings(settings)), inputs)
+        options = given(table() | {"output_dir": output, "overwrite": overwrite, "dicom": dicom})
+        config = load_config(model, "inference", parse_settings(settings) | options)
+        with slow_imports():
+            from sonocad.workflows.predict import predict
+        return predict(config, inputs)
 
-    run(job)
+    run(f"predicting with {model}", job)
 
 
 COMMANDS = (predict,)

@@ -12,10 +12,12 @@ from sonocad.cli.options import (
     Overwrite,
     Settings,
     Subgroups,
+    given,
     load_config,
     parse_settings,
     run,
 )
+from sonocad.cli.startup import slow_imports
 from sonocad.cli.table import Table, table_options
 
 
@@ -31,14 +33,15 @@ def evaluate(
     table: Table,
 ) -> None:
     """Score a model on cases that it was not trained on."""
-    from sonocad.workflows.evaluate import evaluate
 
     def job() -> int:
-        options = table()
-        options |= {"dataset_dir": data, "output_dir": output, "overwrite": overwrite, "subgroup": subgroups}
-        return evaluate(load_config(model, "evaluate", options, parse_settings(settings)))
+        options = table() | {"dataset_dir": data, "output_dir": output, "overwrite": overwrite, "subgroup": subgroups}
+        config = load_config(model, "evaluate", parse_settings(settings) | given(options))
+        with slow_imports():
+            from sonocad.workflows.evaluate import evaluate
+        return evaluate(config)
 
-    run(job)
+    run(f"evaluating {model}", job)
 
 
 def compare(
@@ -47,9 +50,13 @@ def compare(
     overwrite: Overwrite = False,
 ) -> None:
     """Compare runs case by case, with paired intervals and corrected p-values."""
-    from sonocad.workflows.compare import compare
 
-    run(lambda: compare(runs, output, overwrite=overwrite))
+    def job() -> int:
+        with slow_imports():
+            from sonocad.workflows.compare import compare
+        return compare(runs, output, overwrite=overwrite)
+
+    run(f"comparing {len(runs)} runs", job)
 
 
 COMMANDS = evaluate, compare

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from sonocad.cli.options import Model, Output, Overwrite, load_config, run
+from sonocad.cli.startup import slow_imports
 
 
 def pack(
@@ -25,9 +26,11 @@ def pack(
     overwrite: Overwrite = False,
 ) -> None:
     """Write a model as a bundle that stock MONAI runs, for the model zoo, Hugging Face or a colleague."""
-    from sonocad.integrations import packs
 
     def job() -> int:
+        config = load_config(model, "inference", {})
+        with slow_imports():
+            from sonocad.integrations import packs
         about = packs.About(
             name=name,
             version=version,
@@ -38,21 +41,23 @@ def pack(
             data_terms=data_terms,
             url=url,
         )
-        packs.pack(load_config(model, "inference", {}, {}), output, about, overwrite=overwrite)
+        packs.pack(config, output, about, overwrite=overwrite)
         return 0
 
-    run(job)
+    run(f"packing {model}", job)
 
 
 def onnx(model: Model, output: Output, overwrite: Overwrite = False) -> None:
     """Export a model's networks to ONNX, with a manifest of the steps that stay outside them."""
-    from sonocad.integrations.onnx.export import export_onnx
 
     def job() -> int:
-        export_onnx(load_config(model, "inference", {}, {}), output, overwrite=overwrite)
+        config = load_config(model, "inference", {})
+        with slow_imports():
+            from sonocad.integrations.onnx.export import export_onnx
+        export_onnx(config, output, overwrite=overwrite)
         return 0
 
-    run(job)
+    run(f"exporting {model}", job)
 
 
 def upgrade(
@@ -61,11 +66,11 @@ def upgrade(
     """Rewrite a run of an earlier sonocad in the current format, for MONAI's own tools."""
 
     def job() -> int:
-        from sonocad.workflows.upgrade import upgrade
-
+        with slow_imports():
+            from sonocad.workflows.upgrade import upgrade
         return upgrade(folder)
 
-    run(job)
+    run(f"upgrading {folder}", job)
 
 
 COMMANDS = pack, onnx, upgrade

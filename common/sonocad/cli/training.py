@@ -12,6 +12,7 @@ from sonocad.cli.options import (
     Overwrite,
     Settings,
     Subgroups,
+    given,
     load_config,
     parse_pairs,
     parse_settings,
@@ -19,6 +20,7 @@ from sonocad.cli.options import (
     parse_value,
     run,
 )
+from sonocad.cli.startup import slow_imports
 from sonocad.cli.table import Table, table_options
 
 if TYPE_CHECKING:
@@ -34,12 +36,13 @@ def demo(
     """Simulate a cohort, train on it, predict new scans and write a report."""
 
     def job() -> int:
-        from sonocad.bundle import locate_bundle
-        from sonocad.workflows.demo import demo
+        overrides = parse_settings(settings)
+        config = load_config(bundle, "train", overrides, overlays=overlays or ())
+        with slow_imports():
+            from sonocad.workflows.demo import demo
+        return demo(config.folder, output, overlays=overlays or (), overrides=overrides)
 
-        return demo(locate_bundle(bundle), output, overlays=overlays or (), overrides=parse_settings(settings))
-
-    run(job)
+    run(f"trying {bundle} on simulated scans", job)
 
 
 @table_options
@@ -79,9 +82,6 @@ def train(
     """Cross-validate a bundle, then fit the final model. The same command resumes an interrupted run."""
 
     def job() -> int:
-        from sonocad.workflows.train import train
-        from sonocad.workflows.vary import vary as train_each
-
         options = table() | {
             "dataset_dir": data,
             "output_dir": output,
@@ -96,14 +96,20 @@ def train(
         }
 
         def load(more: dict[str, Any]) -> "Config":
-            layers = {"overlays": overlays or (), "presets": {"folds": "all"}}
-            return load_config(bundle, "train", options, parse_settings(settings), more, **layers)
+            overrides = parse_settings(settings) | given(options) | more
+            return load_config(bundle, "train", overrides, overlays=overlays or (), presets={"folds": "all"})
 
-        if values := {key: parse_several(text) for key, text in parse_pairs("--vary", vary).items()}:
-            return train_each(load, values, output)
-        return train(load({}))
+        config = load({})
+        values = {key: parse_several(text) for key, text in parse_pairs("--vary", vary).items()}
+        for key, several in values.items():
+            for value in several:
+                load({key: value})
+        with slow_imports():
+            from sonocad.workflows.train import train
+            from sonocad.workflows.vary import vary as train_each
+        return train_each(load, values, output) if values else train(config)
 
-    run(job)
+    run(f"training {bundle}", job)
 
 
 COMMANDS = demo, train

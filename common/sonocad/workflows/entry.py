@@ -56,7 +56,7 @@ def evaluate() -> None:
 def _run(job: Callable[[Config], int], name: str) -> None:
     call = monai_call()
     content = as_typed({id: value for id, value in call.workflow.parser.get().items() if id != ConfigParser.meta_key})
-    _exit_on_failure(lambda: job(_checked(Config.load(call.folder, name, overrides=content))))
+    _exit_on_failure(lambda: job(Config.load(call.folder, name, overrides=content)))
 
 
 def _exit_on_failure(job: Callable[[], int]) -> None:
@@ -64,12 +64,6 @@ def _exit_on_failure(job: Callable[[], int]) -> None:
     status = exit_status(job)
     if status:
         raise SystemExit(status)
-
-
-def _checked(config: Config) -> Config:
-    if config.problems:
-        raise Refusal(config.problems)
-    return config
 
 
 def _initialize(call: MonaiCall) -> int:
@@ -106,7 +100,7 @@ def _read_again(call: MonaiCall, arguments: dict[str, Any]) -> None:
         name = "train" if "stages" in call.workflow.parser and call.command != "load" else "inference"
     overlays = [file for file in files if file not in own]
     overrides = {id: value for id, value in arguments.items() if id not in _NO_OVERRIDES}
-    config = _checked(Config.load(call.folder, name, overlays=overlays, overrides=overrides))
+    config = Config.load(call.folder, name, overlays=overlays, overrides=overrides)
     parser = call.workflow.parser
     parser.set(config.content | {parser.meta_key: parser[parser.meta_key]})
     tracking = arguments.get("tracking")

@@ -32,9 +32,9 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     path = config.results_folder("predictions")
     output = OutputFolder(path, "results", overwrite=config["overwrite"] is True)
     inputs = inputs or ([Path(config["dataset_dir"])] if config["dataset_dir"] else [])
-    problems = [*config.problems, *output.problems(), *(missing := missing_extra() if config["dicom"] else [])]
-    if config.problems or missing:
-        raise Refusal(problems)
+    problems = output.problems()
+    if config["dicom"] and missing_extra():
+        raise Refusal(problems + missing_extra())
     model = config.build()["network"]
     if not inputs:
         problems.append("No scans were named. Give an image, a folder or a table with --dataset_dir.")

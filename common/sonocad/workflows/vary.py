@@ -30,13 +30,12 @@ def vary(load: Callable[[dict[str, Any]], Config], values: Mapping[str, Sequence
     names = [re.sub(r"[^\w.=,+-]+", "_", ",".join(f"{k}={v}" for k, v in one.items())) for one in combinations]
     if not 2 <= len(set(names)) == len(names) <= MOST_RUNS:
         raise Refusal(f"--vary must give 2 to {MOST_RUNS} different combinations, such as augment=true,false.")
-    if fixed := sorted(_OF_THE_CASES & values.keys()):
+    fixed = sorted(_OF_THE_CASES & values.keys())
+    if fixed:
         raise Refusal(f"--vary {fixed[0]} would give runs that cannot be compared. Train them one by one.")
     configs = {name: load(one | {"output_dir": folder / name}) for name, one in zip(names, combinations, strict=True)}
-    if problems := [problem for config in configs.values() for problem in config.problems]:
-        raise Refusal(dict.fromkeys(problems))
     if "seed" in values and _folds_follow_the_seed(configs[names[0]]):
-        raise Refusal("--vary seed needs a `fold` column, since each seed would deal other folds.")
+        raise Refusal("--vary seed needs a `fold` column, since each seed would assign other folds.")
     if any(config["only"] is not None for config in configs.values()):
         raise Refusal("--vary compares finished runs, and --only trains a part of one. Give one of them.")
     examined: Examined = {}
