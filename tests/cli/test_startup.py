@@ -23,6 +23,8 @@ assert not slow & sys.modules.keys(), slow & sys.modules.keys()
 assert monai.data.ultrasound_confidence_map.hilbert([1, 0, -1, 0])[1] == 1j  # a deferred function
 import pandas
 assert monai.data.CSVDataset(pandas.DataFrame({"a": [7]}))[0] == {"a": 7}  # a deferred module and class
+from monai.apps.detection.networks.retinanet_detector import Matcher
+assert Matcher(0.5, 0.4).high_threshold == 0.5  # from deep inside a deferred package
 """
 
 

@@ -9,23 +9,13 @@ import pkgutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-_DEFERRED = (
-    "matplotlib",
-    "matplotlib.pyplot",
-    "pandas",
-    "scipy.signal",
-    "sklearn",
-    "sklearn.linear_model",
-    "sklearn.metrics",
-    "torch.distributed.optim",
-    "torchvision",
-    "torchvision.models",
-    "torchvision.models.feature_extraction",
-)
-"""Slow modules that MONAI and Ignite import at once, and use only inside some of their functions."""
+_DEFERRED = ("matplotlib", "pandas", "scipy.signal", "sklearn", "torch.distributed.optim", "torchvision")
+"""Slow packages that MONAI and Ignite import at once, and use only inside some of their functions."""
 
 
 @contextmanager
@@ -47,11 +37,41 @@ def _import_monai() -> None:
     """Import MONAI, but its slow optional libraries only when it first uses them. All its features still work."""
     import torch  # noqa: F401
 
-    sys.modules.update({name: _Deferred(name) for name in _DEFERRED if name not in sys.modules})
+    finder = _Finder([name for name in _DEFERRED if name not in sys.modules and find_spec(name)])
+    sys.meta_path.insert(0, finder)
     try:
         import monai  # noqa: F401
     finally:
-        _withdraw()
+        finder.withdraw()
+
+
+class _Finder:
+    """An import hook that gives a `_Deferred` for each of some packages, and for each module in them."""
+
+    def __init__(self, packages: list[str]) -> None:
+        self._prefixes = tuple(f"{name}." for name in packages)
+        self._given: list[str] = []
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        loader: Any = self
+        return ModuleSpec(name, loader, is_package=True) if f"{name}.".startswith(self._prefixes) else None
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType:
+        self._given.append(spec.name)
+        return _Deferred(spec.name, self)
+
+    def exec_module(self, module: ModuleType) -> None:
+        pass
+
+    def withdraw(self) -> None:
+        """From now on, an import gives the real module."""
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+            for name in reversed(self._given):
+                del sys.modules[name]
+                parent, _, child = name.rpartition(".")
+                if parent:
+                    delattr(sys.modules[parent], child)
 
 
 class _Deferred(ModuleType):
@@ -59,27 +79,23 @@ class _Deferred(ModuleType):
 
     __file__ = ""  # MONAI takes a module without one for a missing package.
 
+    def __init__(self, name: str, finder: _Finder) -> None:
+        super().__init__(name)
+        self._finder = finder
+
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        still_importing = any(isinstance(sys.modules.get(module), _Deferred) for module in _DEFERRED)
-        return _Deferred(f"{self.__name__}.{name}") if still_importing else getattr(self._real(), name)
+        if self._finder in sys.meta_path:
+            return _Deferred(f"{self.__name__}.{name}", self._finder)
+        return getattr(self._real(), name)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         return self._real()(*arguments, **keywords)
-
-    def __getitem__(self, key: Any) -> Any:
-        return self._real()[key]
 
     def __instancecheck__(self, instance: Any) -> bool:
         return isinstance(instance, self._real())
 
     def _real(self) -> Any:
-        _withdraw()
+        self._finder.withdraw()
         return pkgutil.resolve_name(self.__name__)
-
-
-def _withdraw() -> None:
-    for name in _DEFERRED:
-        if isinstance(sys.modules.get(name), _Deferred):
-            del sys.modules[name]
