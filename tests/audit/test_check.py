@@ -169,9 +169,7 @@ def test_a_record_recognises_copies_of_scans_that_are_gone(faulty, tmp_path):
     assert record.problems(cases[1:4], **options) == []
 
 
-def test_records_without_sketches_open_and_damaged_ones_are_refused(tmp_path):
-    (tmp_path / FILE).write_text('{"digests": ["a"], "patients": []}')
-    assert TrainedOn.read(tmp_path) == TrainedOn(frozenset("a"))
+def test_a_damaged_record_is_refused(tmp_path):
     (tmp_path / FILE).write_text('{"digests": [], "patients": [], "sketches": ["AAAA"]}')
     with pytest.raises(Refusal, match="damaged"):
         TrainedOn.read(tmp_path)

@@ -11,7 +11,7 @@ def test_a_folder_without_a_sheet_counts_what_it_passes_over(tmp_path, caplog):
     dicom(tmp_path / "ST1/screen", "P1", **SCREENSHOT)
     dicom(tmp_path / "ST2/captured", "P2", **SCREENSHOT)
     dicom(tmp_path / "ST2/letter", "P2", **SCREENSHOT | {"ConversionType": "SD"})
-    for name in "Screenshot 1.png", "a.jfif", "loop.AVI", "face_mask.png", "earlier/overlays/case-0001.png":
+    for name in "Screenshot 1.png", "a.jfif", "loop.GIF", "face_mask.png", "earlier/overlays/case-0001.png":
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         Image.fromarray(NOISE).save(tmp_path / name, "JPEG")
     cases = read_inputs([tmp_path])

@@ -87,3 +87,10 @@ def test_a_cine_trains_on_its_middle_frame_and_its_frames_stay_together(tmp_path
     frames[0].save(tmp_path / "cine.tif", save_all=True, append_images=frames[1:])
     cohort = inspected(tmp_path, [{"image": "cine.tif"}, {"image": "cine.tif", "frame": 4}])
     assert [(case.frame, case.group) for case in cohort.cases] == [(2, 0), (4, 0)]
+
+
+def test_a_mask_that_a_table_names_as_the_scan_is_a_fault(tmp_path):
+    Image.fromarray(np.eye(40, dtype=bool)).save(tmp_path / "a.png")
+    (tmp_path / "cases.csv").write_text("image\na.png\n")
+    inspect_cohort(cohort := read_cohort(tmp_path), read_mask=None)
+    assert "is a mask and no scan" in cohort.all_problems[0]

@@ -5,13 +5,7 @@ from typing import Annotated
 
 import typer
 
-from sonocad.cli.options import (
-    Data,
-    MaskValue,
-    parse_settings,
-    parse_value,
-    run,
-)
+from sonocad.cli.options import Data, parse_settings, parse_value, run
 from sonocad.cli.startup import slow_imports
 from sonocad.cli.table import Table, table_options
 
@@ -23,7 +17,6 @@ def check(
         Path | None, typer.Option("--json", metavar="FILE", help="Write every finding and duplicate group as JSON.")
     ] = None,
     page: Annotated[Path | None, typer.Option("--html", metavar="FILE", help="Write a page of thumbnails.")] = None,
-    mask_value: MaskValue = None,
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace files that this command did not write.")
     ] = False,
@@ -36,7 +29,7 @@ def check(
         with slow_imports(monai=False):
             from sonocad.cohort import DataOptions
             from sonocad.workflows.check import check
-        options = DataOptions.from_settings(table() | {"mask_value": mask_value})
+        options = DataOptions.from_settings(table())
         return check(data, options, json_file=json_file, page=page, overwrite=overwrite)
 
     run(f"checking {data}", job)
@@ -63,7 +56,6 @@ def features(
     engine: Annotated[
         str | None, typer.Option(metavar="NAME", help="sonocad, or pyradiomics, which also takes volumes.")
     ] = None,
-    mask_value: MaskValue = None,
     settings: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="Change any radiomics setting: sigmas=0.5,1."),
@@ -87,7 +79,6 @@ def features(
             "normalize": normalize or None,
             "resample": resample and parse_value(resample),
             "engine": engine,
-            "mask_value": mask_value,
         }
         given = parse_settings(settings) | {key: value for key, value in options.items() if value is not None}
         chosen = radiomics.Settings.from_options(given, parameter_file=params)

@@ -28,7 +28,6 @@ Data = Annotated[
     typer.Argument(metavar="DATA", help="A CSV or xlsx table, a folder with cases.csv, or one subfolder per class."),
 ]
 Output = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
-MaskValue = Annotated[int | None, typer.Option(metavar="N", help="The label to take from masks that hold several.")]
 Overlays = Annotated[
     list[str] | None,
     typer.Option("--overlay", metavar="CONFIG", help="A config to lay on top: paper, or a path."),

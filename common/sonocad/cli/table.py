@@ -30,6 +30,9 @@ _OPTIONS = {
     "normal": Annotated[
         str | None, typer.Option(metavar="CLASS", help="The class without disease. Default: normal or healthy.")
     ],
+    "mask_value": Annotated[
+        str | None, typer.Option(metavar="TEXT", help="The label to take from the masks: a number, a name or a colour.")
+    ],
     "merge": Annotated[_Several, typer.Option(metavar="OLD=NEW", help="Count one class as another.")],
     "drop": Annotated[_Several, typer.Option(metavar="CLASS", help="Leave out the rows of a class.")],
     "where": Annotated[
@@ -44,8 +47,8 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def with_options(**arguments: Any) -> None:
-        given = {name: value for name in _OPTIONS if (value := arguments.pop(name))}
-        command(**arguments, table=lambda: {name: _setting(name, value) for name, value in given.items()})
+        given = {name: arguments.pop(name) for name in _OPTIONS}
+        command(**arguments, table=lambda: {name: _setting(name, value) for name, value in given.items() if value})
 
     own = [one for one in inspect.signature(command).parameters.values() if one.name != "table"]
     kind = inspect.Parameter.KEYWORD_ONLY
@@ -55,4 +58,6 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _setting(name: str, value: Any) -> Any:
+    if name == "mask_value" and value.isdecimal():
+        return int(value)
     return parse_pairs(_PAIRS[name], value) if name in _PAIRS else value

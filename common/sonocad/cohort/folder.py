@@ -8,7 +8,7 @@ from sonocad.cohort.pacs.export import is_own_output, read_export
 from sonocad.cohort.tables.cells import plain
 from sonocad.images import find_images
 
-_PICTURES = {".avi", ".gif", ".heic", ".jp2", ".mha", ".mhd", ".mov", ".mp4", ".mpg", ".webp", ".wmv"}
+_NOT_READ = {".gif", ".heic", ".jp2", ".webp"}
 _SPLITS = {"train", "training", "val", "valid", "validation", "test", "testing"}
 _PAGE = "taken for a screenshot or a document (to use one, name it in a table)"
 _OTHER_FORMAT = "in a format that sonocad does not read (export such scans as PNG, DICOM or NIfTI)"
@@ -21,8 +21,7 @@ def scans_in(folder: Path) -> tuple[dict[Path, list[Path]], list[Unmatched]]:
     pages = {image.path for image in read_export(folder)[0] if image.page}
     left = {_PAGE: [file for file in files if file in pages]}
     scans, left[STRAY] = pair_masks(folder, [file for file in files if file not in pages])
-    known = {*files, *left[STRAY]}.union(*scans.values())
-    left[_OTHER_FORMAT] = [f for f in folder.rglob("[!.]*") if f.suffix.lower() in _PICTURES and f not in known]
+    left[_OTHER_FORMAT] = [file for file in folder.rglob("[!.]*") if file.suffix.lower() in _NOT_READ]
     left[TWO_VALUED] = list(filter(is_two_valued, scans))
     for file in left[TWO_VALUED]:
         del scans[file]

@@ -10,6 +10,7 @@ import numpy as np
 from sonocad.cohort.case import Box, Case, Cohort, number_cases
 from sonocad.cohort.groups import linked_groups
 from sonocad.cohort.identifiers import without_zeros
+from sonocad.cohort.mask_files import is_two_valued
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
@@ -67,6 +68,8 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> None:
         case.header_patient = scan.header.patient_id
         if scan.header.frames > 1 and case.frame is None:
             case.frame = scan.header.frames // 2
+        if is_two_valued(case.image):
+            faults.append(f"{case.image} has only two values, so it is a mask and no scan. Name its scan in `image`.")
         case.simulated = scan.header.simulated
         case.pixel_digest = array_digest(scan.display())
         case.file_digest = file_digest(case.image)

@@ -48,7 +48,7 @@ class Task:
 
     def find(self, label: str) -> str | None:
         """The class that `label` names, in whatever letter case."""
-        return next((name for name in self.classes if name.casefold() == plain(label).casefold()), None)
+        return next((name for name in self.classes if plain(name).casefold() == plain(label).casefold()), None)
 
 
 def define_task(cases: Sequence[Case], *, positive: str | None = None, normal: str | None = None) -> Task:

@@ -19,7 +19,7 @@ MASK_NAME = re.compile(r"(.+?)_mask(?![a-z]).*")
 
 _MASK_FOLDERS = ("masks", "labels", "annotations")
 _JPEG_NOISE = 0.04
-_ANNOTATIONS = (".json", ".roi", ".npy", ".mha", ".mhd", ".dcm")
+_ANNOTATIONS = (".json", ".roi", ".npy", ".zip", ".hdr", ".dcm")
 
 
 def pair_masks(root: Path, files: Sequence[Path]) -> tuple[dict[Path, list[Path]], list[Path]]:
@@ -30,13 +30,15 @@ def pair_masks(root: Path, files: Sequence[Path]) -> tuple[dict[Path, list[Path]
     places = {file: _place(root, file, [SCAN_FOLDER]) for file in files}
     homes = {place[0] for place in places.values() if place}
     annotations = sorted(file for file in root.rglob("[!.]*") if file.suffix.lower() in _ANNOTATIONS)
+    # A JSON file beside a NIfTI of its name only describes that.
+    described = {file.parent / f"{file.name.partition('.nii')[0]}.json" for file in files if ".nii" in file.suffixes}
     beside, apart, masks = defaultdict(list), defaultdict(list), {}
-    for file in dict.fromkeys((*files, *annotations)):
+    for file in dict.fromkeys((*files, *(file for file in annotations if file not in described))):
         named, place = MASK_NAME.fullmatch(stem(file.name)), _place(root, file, _MASK_FOLDERS)
         owner = stem(named[1] if named else file.name)
         if place and place[0] in homes:
             apart[place[0], owner].append((place[1], file))
-        elif named and not (file.suffix == ".json" and any(file.parent.glob("*.nii*"))):  # not dcm2niix's sidecar
+        elif named:
             beside[file.parent, owner].append(file)
         else:
             continue
@@ -65,7 +67,7 @@ def _place(root: Path, file: Path, names: Sequence[str]) -> tuple[tuple[str, ...
 def is_two_valued(file: Path) -> bool:
     """Whether a picture or volume holds two values, as a mask does and no scan."""
     try:
-        if not file.is_file() or format_of(file) not in ("raster", "nifti", "nrrd"):
+        if not file.is_file() or format_of(file) not in ("raster", "nifti", "nrrd", "metaimage"):
             return False
         grey = load_volume(file).pixels.sum(0)
     except (ImageError, OSError):  # reported when the scan is opened

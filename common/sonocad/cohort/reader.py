@@ -170,10 +170,9 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
     if options.for_training and "patient" not in {*present, *named}:
         cohort.problems += unused_patient_column(cohort, taken=named.values())
     if options.images and cases:
-        settled = [ours for ours, theirs in named.items() if not theirs]
         filters = {column_key(column): value for column, value in (*usual.where.items(), *options.where.items())}
-        if filters.get("side"):
-            settled.append("side")
+        settled = {"side": filters["side"]} if filters.get("side") else {}
+        settled |= {ours: "" for ours, theirs in named.items() if not theirs}
         folder, pattern = Path(options.images), Pattern(options.pattern) if options.pattern else None
         join(cohort, folder, pattern=pattern, settled=settled, with_unreadable=not options.for_training)
     return cohort

@@ -189,6 +189,7 @@ def test_a_label_does_not_reach_both_sides_unasked(join, header, sides):
 def test_a_column_for_one_side_does_not_label_rows_of_the_other(join, headers):
     sheet = f"patient,side,{','.join(headers)} / P1,left,1,0 / P2,right,0,1"
     assert "of the left side" in doubts(join(sheet, "P1/left.png", "P2/right.png", label=headers[0]))
+    assert "of the left side" in doubts(join(sheet, label=headers[0], where={"side": "right"}))
     assert labels(join(sheet, label=headers[1], where={"side": "right"})) == {"P2/right.png": "1"}
 
 
@@ -270,10 +271,12 @@ def test_a_mask_in_the_sheet_is_of_one_scan(join, tree):
 
 
 def test_by_the_name_of_a_file_or_folder(join):
-    pictures = "a/001.JPG", "a/Drüse.png", "b/x.png", "c/x.png", "d/y.png", "d/z.png", "e/w.png"
-    cohort = join("image,label / 1,p / drüse,q / b\\x.png,r / d,s / D:\\old\\e\\w.png,t / old/x.png,u", *pictures)
+    pictures = "a/001.JPG", "a/Drüse\u2013a.png", "b/x.png", "c/x.png", "d/y.png", "d/z.png", "e/w.png"
+    cohort = join(
+        "image,label / 1,p / drüse\u2013a,q / b\\x.png,r / d,s / D:\\old\\e\\w.png,t / old/x.png,u", *pictures
+    )
     assert labels(cohort) == dict(zip(pictures[:3] + pictures[4:], "pqrsst", strict=True))
-    assert "fits 2 files, such as 'b/x.png' and 'c/x.png'" in doubts(join("image,label / x.png,p"))
+    assert "fits both 'b/x.png' and 'c/x.png'" in doubts(join("image,label / x.png,p"))
 
 
 def test_the_header_tells_files_of_one_name_apart(join, tree):
@@ -369,9 +372,7 @@ def test_earlier_results_in_the_tree_are_no_scans(join):
 
 
 def test_a_number_in_image_that_fits_a_folder_and_another_folders_file(join):
-    assert "fits 2 files, such as '001/3.png' and '003/1.png'" in doubts(
-        join("image,label / 3,x", "001/3.png", "003/1.png")
-    )
+    assert "fits both '001/3.png' and '003/1.png'" in doubts(join("image,label / 3,x", "001/3.png", "003/1.png"))
     assert labels(join("image,label / 003,x / 4,y", "004/4.png")) == {"003/1.png": "x", "004/4.png": "y"}
 
 
@@ -393,7 +394,7 @@ def test_folders_say_whose_a_scan_is_where_an_anonymiser_has_given_all_one_ident
 def test_an_archives_own_numbering_is_not_taken_for_patients(join, tree):
     dicom(tree / "00000001/IM1", "X1")
     dicom(tree / "1.2.840.7/1.2.840.8", "X2")
-    with pytest.raises(Refusal, match="2 scans that no row names"):
+    with pytest.raises(Refusal, match="No row of"):
         join("patient,label / 1,x / 2,y")
 
 

@@ -32,6 +32,7 @@ def read(path, **options):
         CLEAN.replace(",", ";").replace("0.", "0,").encode(),
         CLEAN.replace(",", " , ").encode(),
         CLEAN.replace("/", "\\").encode(),
+        CLEAN.replace("0.25", "0.25 mm").replace(",1,", ",1\0,").encode(),
         CLEAN.replace(",1,", ",1.0,").replace(",8,", ",8.0,").encode(),
         CLEAN.replace("image,label,patient,spacing_mm", '"Image",LABEL,Patient,Spacing mm').encode(),
         f"My study; second export,,,\n\n{CLEAN},,,\n\n".encode(),
@@ -115,6 +116,8 @@ def test_an_identifier_that_a_spreadsheet_has_rounded_is_a_fault(tmp_path):
     (tmp_path / "cases.csv").write_text("image;patient\na.png;1,23457E+11\nb.png;123456789012\n")
     (problem,) = read_cohort(tmp_path).all_problems
     assert "row 2: `patient` has lost digits" in problem
+    (tmp_path / "cases.csv").write_text("image;patient\na.png;1,000\nb.png;1\n")
+    assert "thousands or decimals" in read_cohort(tmp_path).all_problems[0]
 
 
 @given(st.lists(st.text("=+-@'\",;1a腮 ", min_size=1).map(str.strip).filter(bool), min_size=1, max_size=6))

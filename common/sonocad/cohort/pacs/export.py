@@ -129,12 +129,12 @@ def _describe(image: Exported, tags: "Dataset | None") -> None:
         image.study, image.modality = text("StudyInstanceUID"), text("Modality") or "OT"
         day = read_day(text("StudyDate") or text("AcquisitionDate") or text("ContentDate"))
         image.days, image.visit = frozenset([day] if day else []), str(day or image.accession or image.study)
-        image.description = text("SeriesDescription")
-        image.series = text("SeriesInstanceUID") if dicom_tags.is_slice(tags) else ""
+        image.description, localizer = text("SeriesDescription"), dicom_tags.is_localizer(tags)
+        image.series = text("SeriesInstanceUID") if dicom_tags.is_slice(tags) and not localizer else ""
         image.capture = text("SOPClassUID").startswith(_SECONDARY_CAPTURE) and not image.series
         described = f"{text('ImageType')} {image.description}"
         image.page = text("ConversionType") == "SD" or bool(_PAPERWORK.search(described))  # SD is scanned paper
-        image.no_scan = image.page or image.modality not in (*_SCANNERS, "OT")
+        image.no_scan = image.page or localizer or image.modality not in (*_SCANNERS, "OT")
         mentions += [{side} for side in map(bare_side, (text("ImageLaterality"), text("Laterality"))) if side]
         mentions += [sides_in(words, of="description") for words in (image.description, text("ImageComments"))]
         # The order may be for one side while both were scanned, so it counts last.

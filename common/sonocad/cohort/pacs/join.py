@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -29,12 +29,12 @@ _MUST_AGREE = ("label", "patient", "fold", "date")
 
 
 def join(
-    cohort: Cohort, folder: Path, *, pattern: Pattern | None, settled: Collection[str], with_unreadable: bool = False
+    cohort: Cohort, folder: Path, *, pattern: Pattern | None, settled: Mapping[str, str], with_unreadable: bool = False
 ) -> None:
     """Put a case for each of its scans in the place of each row, and note what is left over on either side.
 
     Args:
-        settled: Of `side` and `date`, those for which an option says which scans a row's label holds for.
+        settled: The value of `side` that --where keeps, or "" for `side` or `date` if a label holds for all.
         with_unreadable: Give a file that is too broken to say whose it is a faulty case, since it may be a row's.
     """
     if not folder.is_dir():
@@ -63,8 +63,10 @@ def join(
             cohort.cases.append(Case(name=image.name, image=image.path, where=str(image.path), fault=image.fault))
         elif image.unreadable or image.no_scan:
             left["file", "that cannot be read" if image.unreadable else _NO_SCAN].append(str(image.path))
+        elif image.reason == TWO_VALUED or (len(images) < 3 * len(used) and is_two_valued(image.path)):
+            left["file", TWO_VALUED].append(str(image.path))  # the bound spares a large archive from decoding
         else:
-            left["file" if image.reason == TWO_VALUED else "scan", image.reason or _NO_ROW].append(str(image.path))
+            left["scan", image.reason or _NO_ROW].append(str(image.path))
     left["file", STRAY] = [str(mask) for mask in strays if mask.resolve() not in named_masks]
     cohort.unmatched = [Unmatched(*key, places) for key, places in left.items() if places]
     if not cases:
@@ -72,15 +74,16 @@ def join(
             f"No row of {cohort.source} fits a scan in {folder} by a DICOM tag or a whole name. Give a --pattern for "
             "the names, or name another column with --column patient=NAME, accession=NAME or image=NAME."
         )
-        raise Refusal([problem, *map(str, cohort.unmatched), *matcher.proposals()])
-    if "side" not in settled and (doubt := sheet.doubt_of_sides(cohort)):
+        proposals = [] if any(image.reason for image in images) else matcher.proposals()
+        raise Refusal("\n".join([problem, *(proposals or map(str, cohort.unmatched))]))
+    if settled.get("side") != "" and (doubt := sheet.doubt_of_sides(cohort)):
         cohort.problems.append(doubt)
 
 
 class _Sheet:
     """What the rows say of sides and visits."""
 
-    def __init__(self, rows: Sequence[Case], settled: Collection[str]) -> None:
+    def __init__(self, rows: Sequence[Case], settled: Mapping[str, str]) -> None:
         self._rows, self._settled = rows, settled
         self._sided = any("side" in row.extra for row in rows)
         self._has_patients = any(row.patient for row in rows)
@@ -127,12 +130,14 @@ class _Sheet:
     def doubt_of_sides(self, cohort: Cohort) -> str | None:
         """Why the labels may be of one side alone, if so. That is a doubt about the whole column."""
         side = twin_side(column_key(cohort.label_column), list(map(column_key, cohort.headers)))
-        if side and any(scan.side != side for _, scans in self._labelled for scan in scans):
+        kept = self._settled.get("side")
+        sides = {read_side(kept)} if kept else {scan.side for _, scans in self._labelled for scan in scans}
+        if side and sides - {side}:
             return (
                 f"The labels in {cohort.label_column!r} seem to be of the {side} side, but not all their scans are. "
                 f"Add --where side={side}, or --column side= if they hold for both sides."
             )
-        if self._sided:
+        if self._sided or kept:
             return None
         remedy = (
             "Name the column of sides with --column side=NAME, keep one side with --where side=left, or add "
@@ -157,9 +162,7 @@ class _Sheet:
         day = row.date or (min(scan.days) if len(scan.days) == 1 else None)
         # With these, --where can choose among modalities, among the series of an MR study, and between the sides.
         kinds = {"modality": scan.modality, "series": scan.series and scan.description, "side": scan.side}
-        extra = {column: text for column, text in kinds.items() if text} | row.extra
-        if scan.side and read_side(extra["side"]) == "both":
-            extra["side"] = scan.side
+        own = {key: text for key, text in row.extra.items() if not (key == "side" and read_side(text) == "both")}
         return replace(
             row,
             name=scan.name,
@@ -168,7 +171,7 @@ class _Sheet:
             label=None if fault else row.label,
             patient=patient or scan.said.get("patient"),
             date=str(day) if day else None,
-            extra=extra,
+            extra={column: text for column, text in kinds.items() if text} | own,
             fault=fault or scan.fault,
         )
 

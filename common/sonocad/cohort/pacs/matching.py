@@ -103,8 +103,7 @@ class Matcher:
         shared = PurePath(os.path.commonpath([scan.name for scan in found] or [""])).parts
         is_folder = bool(in_folders) and without_zeros(name.split("/")[-1]) in map(without_zeros, shared)
         if len(found) > 1 and not is_folder:
-            first, second = found[0].name, found[1].name
-            raise Ambiguous(f"`image` fits {len(found)} files, such as {first!r} and {second!r}. Write its whole path.")
+            raise Ambiguous(f"`image` fits both {found[0].name!r} and {found[1].name!r}. Write its whole path.")
         return found, not is_folder
 
     def _read_path(self, scan: Exported, pattern: Pattern) -> bool:
@@ -151,13 +150,14 @@ class Matcher:
                     places[without_zeros(name)].add((depth, scan.folders if depth == -1 else ()))
         if needed and (disputed or any(len(own) > 1 for own in places.values())):
             problem = f"The names of several folders or files fit `{key}`, and some may only count the scans."
-            raise Refusal([f"{problem} Say which is meant with --pattern.", *self.proposals()])
+            raise Refusal("\n".join([f"{problem} Say which is meant with --pattern.", *self.proposals()]))
         return found
 
 
 def _cell(row: Case, column: str) -> str:
     if column == "image":
-        return row.name and folded(plain(PurePath(row.name.replace("\\", "/")).as_posix()))
+        path = row.name and folded(PurePath(row.name.replace("\\", "/")).as_posix())
+        return plain(path) if plain(path).isdecimal() else path
     return plain((row.patient if column == "patient" else row.extra.get(column)) or "")
 
 

@@ -73,7 +73,7 @@ def propose(paths: Sequence[tuple[str, ...]], column: str, known: Collection[str
                     found[pattern][name[start:end]] = f"{'/'.join(parts)!r} as {column} {name[start:end]}"
     introduced = re.compile(rf"(?i){column[:3]}[a-z]*[-_ ]?\{{{column}")  # as in pat_{patient}
     best = sorted(found, key=lambda own: (len(found[own]), bool(introduced.search(own))), reverse=True)[:3]
-    return [f'--pattern "{pattern}" reads {found[pattern].popitem()[1]}.' for pattern in best]
+    return [f'  --pattern "{pattern}" reads {found[pattern].popitem()[1]}.' for pattern in best]
 
 
 def _general(text: str) -> str:

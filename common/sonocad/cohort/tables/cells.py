@@ -14,8 +14,9 @@ from sonocad.cohort.tables.workbook import UNCALCULATED
 NOT_FILLED_IN = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
 _FAILED_FORMULAS = {UNCALCULATED, "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "#NUM!", "#NULL!", "#SPILL!"}
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
-# What autocorrection makes of a hyphen, and the invisible characters that pasting brings along.
-_LOOKS = str.maketrans("\u2010\u2013\u2014\u2212", "----", "\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
+# What autocorrection makes of a hyphen or an apostrophe, and the invisible characters that pasting brings along.
+_LOOKS = str.maketrans("\u2010\u2013\u2014\u2212\u2019", "----'", "\0\u00ad\u200b\u200e\u200f\u202a\u202c\u2060\ufeff")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]000")
 _ROUNDED = re.compile(r"(?i)\d([.,]\d+)?e\+\d\d")
 
 
@@ -33,13 +34,15 @@ def _number(text: str) -> float:
 
 
 def _index(text: str) -> int:
-    if not (value := _number(text)).is_integer():
+    value = _number(text)
+    if not value.is_integer():
         raise ValueError(text)
     return int(value)
 
 
 def _spacing(text: str) -> float:
-    if not (value := _number(text)):
+    value = _number(text.removesuffix("mm"))
+    if not value:
         raise ValueError(text)
     return value
 
@@ -88,6 +91,11 @@ def parse_row(cells: Mapping[str, str], *, folder: Path, where: str, keys: Seque
         f"`{column}` has lost digits, as a long number does in a spreadsheet. Enter it again, as text."
         for column in ("patient", "accession")
         if _ROUNDED.fullmatch(cells.get(column, ""))
+    ]
+    faults += [
+        f"`{column}` is {cells[column]!r}, whose zeros may be thousands or decimals. Write it without a separator."
+        for column in ("patient", "accession")
+        if _THOUSANDS.fullmatch(cells.get(column, ""))
     ]
     cells = {column: text for column, text in cells.items() if text not in _FAILED_FORMULAS}
     if not (faults or cells.keys() & keys):
