@@ -2,11 +2,13 @@
 
 import csv
 import json
+import os
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from typer.testing import CliRunner
@@ -43,6 +45,18 @@ def write_rows(path, rows):
 def movable_rows(table):
     """A table's rows with absolute paths, so that an edited copy can be written anywhere."""
     return [row | {key: str(table.parent / row[key]) for key in ("image", "mask")} for row in read_rows(table)]
+
+
+def contents(folder):
+    """All that is under a folder: each file's bytes, and None for each subfolder."""
+    return {path: path.read_bytes() if path.is_file() else None for path in folder.rglob("*")}
+
+
+def unavailable(reason):
+    """Skip a test for want of an outside program or library. CI must have them all, so there it fails."""
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def read_json(path):

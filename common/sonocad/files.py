@@ -3,7 +3,9 @@
 import hashlib
 import json
 import os
-from collections.abc import Iterator
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -26,16 +28,60 @@ def atomic(path: Path) -> Iterator[Path]:
         partial.unlink(missing_ok=True)
 
 
+@contextmanager
+def atomic_entries(folder: Path, *, outdated: Iterable[str] = ()) -> Iterator[Path]:
+    """Give an empty folder to write to. If the block succeeds, all that it wrote there moves into `folder`.
+
+    Files and folders of the same names are replaced, and those named in `outdated` are deleted. If any step fails,
+    `folder` stays as it was.
+    """
+    work = folder / f"sonocad-partial-{uuid.uuid4().hex[:8]}"
+    new, earlier = work / "new", work / "earlier"
+    moves: list[tuple[Path, Path]] = []
+    try:
+        new.mkdir(parents=True)
+        earlier.mkdir()
+        yield new
+        sync_tree(new)
+        names = sorted(entry.name for entry in new.iterdir())
+        planned = [(folder / name, earlier / name) for name in sorted({*names, *outdated})]
+        planned += [(new / name, folder / name) for name in names]
+        for source, target in planned:
+            if os.path.lexists(source):
+                moves.append((source, target))
+                source.rename(target)
+        sync(folder)
+    except BaseException:
+        # If this fails too, `work` is not deleted, since it holds the earlier files.
+        for source, target in reversed(moves):
+            if not os.path.lexists(source):
+                target.rename(source)
+        shutil.rmtree(work, ignore_errors=True)
+        raise
+    shutil.rmtree(work, ignore_errors=True)
+
+
+def link_or_copy(source: str | Path, target: str | Path) -> None:
+    """Make a hard link, which takes no room and no time, or a copy on a disk that has no hard links."""
+    try:
+        os.link(source, target)
+    except OSError:
+        with atomic(Path(target)) as partial:
+            shutil.copyfile(source, partial)
+
+
 def sync(path: Path) -> None:
     """Wait until a file's content, or a folder's list of names, is on the disk. A full disk may show only here."""
-    is_folder = path.is_dir()
-    # Windows and some network disks cannot do it for a folder, and Windows needs a file open for writing.
-    with suppress(*[OSError] * is_folder):
+    try:
+        # Windows needs a file open for writing.
         descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
         try:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+    except OSError:
+        if not path.is_dir():  # Windows and some network disks cannot sync a folder.
+            raise
 
 
 def sync_tree(folder: Path) -> None:
@@ -52,6 +98,8 @@ def write_json(path: Path, content: Any, *, indent: int | None = 2) -> None:
 def read_json(path: Path) -> Any:
     try:
         return json.loads(path.read_bytes())
+    except FileNotFoundError as error:
+        raise Refusal(f"{path} is missing. If its folder was copied or unzipped, do that again.") from error
     except ValueError as error:
         raise Refusal(f"{path} is not valid JSON ({error}). Restore it, or use another folder.") from error
 
@@ -59,7 +107,7 @@ def read_json(path: Path) -> Any:
 def file_digest(path: Path) -> str:
     """SHA-256 of a file, or of the files in a folder such as a DICOM series, whatever their names."""
     if path.is_dir():
-        parts = sorted(file_digest(file) for file in path.iterdir() if file.is_file())
-        return hashlib.sha256("".join(parts).encode()).hexdigest()
+        digests = sorted(file_digest(file) for file in path.iterdir() if file.is_file())
+        return hashlib.sha256("".join(digests).encode()).hexdigest()
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

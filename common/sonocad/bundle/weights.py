@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from sonocad.bundle.config import Config
 from sonocad.bundle.stored import migrated_weights
+from sonocad.bundle.vendored import vendored_package
 from sonocad.errors import Refusal
 from sonocad.files import atomic
 
@@ -32,6 +33,8 @@ def load_weights(*, network: "Model", bundle_root: str | Path, device: "str | to
 
 
 def require_weights(root: Path) -> None:
+    if not (root / WEIGHTS).is_file() and vendored_package(root):
+        raise Refusal(f"{root / WEIGHTS} is missing, so the pack is incomplete. Copy, unzip or download it again.")
     if not (root / WEIGHTS).is_file():
         raise Refusal(
             f"{root} has no trained model. Train one with `sonocad train {root.name} DATA -o RUN` and give RUN as "

@@ -1,14 +1,16 @@
-import sys
+import errno
+from pathlib import Path
 
 import pytest
 import torch
 
 from sonocad.integrations.onnx import export as onnx_export
+from sonocad.onnx_runtime import open_session
 from sonocad.studies.gss.radiomics_model import GssRadiomics
 from sonocad.studies.parotid_mri.model import ParotidModel
 from sonocad.studies.synovitis.model import SynovitisModel
 from tests.integrations.packs.checks import preprocessed, sessions
-from tests.support import TINY, movable_rows, read_json, read_rows, sonocad, write_rows
+from tests.support import TINY, contents, movable_rows, read_json, read_rows, sonocad, write_rows
 
 
 def test_the_manifests_steps_give_the_probabilities_of_predict(tiny_run, small_cohort, tmp_path):
@@ -26,15 +28,13 @@ def test_the_manifests_steps_give_the_probabilities_of_predict(tiny_run, small_c
 
 @torch.no_grad()
 def test_the_exported_retinanet_finds_the_boxes_of_monais_detector():
-    import onnxruntime
-
     torch.manual_seed(0)
     options = {"grader": "googlenet", "window_size": [32, 32], "window_margin": [0, 0], "frozen_blocks": 0}
     model = SynovitisModel(detector="retinanet", backbone="resnet18", image_size=[64, 80], pretrained=False, **options)
     model.detector.anchors.copy_(torch.rand(6, 2) * 30 + 5)
     model.detector.detector.network.classification_head.cls_logits.bias += 2
     network = model.eval().networks()["detector"]
-    session = onnxruntime.InferenceSession(onnx_export._trace(model, network))
+    session = open_session(onnx_export._trace(model, network))
     for size in (64, 80), (75, 101):
         image = network.example(free=size, seed=2)
         found, expected = session.run(None, {"image": image.numpy()}), model.detector(image[0])
@@ -68,15 +68,18 @@ def test_an_export_that_differs_from_pytorch_is_not_written(tiny_run, tmp_path, 
     assert not list(tmp_path.iterdir())
 
 
-def test_without_the_extra_it_gives_the_command(tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    assert 'pip install ".[onnx]"' in sonocad("onnx", tiny_run, "-o", tmp_path, status=2)
-
-
-def test_only_an_earlier_export_is_replaced(tiny_run, tmp_path):
+def test_only_an_earlier_export_is_replaced_and_only_by_a_whole_one(tiny_run, tmp_path, monkeypatch):
     (tmp_path / "unet.onnx").write_text("mine")
     assert "was not written by" in sonocad("onnx", tiny_run, "-o", tmp_path, "--overwrite", status=2)
     (tmp_path / "unet.onnx").unlink()
     sonocad("onnx", tiny_run, "-o", tmp_path)
     assert "--overwrite" in sonocad("onnx", tiny_run, "-o", tmp_path, status=2)
     sonocad("onnx", tiny_run, "-o", tmp_path, "--overwrite")
+    before = contents(tmp_path)
+
+    def full_disk(path, content):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", full_disk)
+    assert "no room" in sonocad("onnx", tiny_run, "-o", tmp_path, "--overwrite", status=2)
+    assert contents(tmp_path) == before

@@ -1,4 +1,5 @@
 import ast
+import errno
 import hashlib
 import os
 import shutil
@@ -6,6 +7,7 @@ import subprocess
 import sys
 import zipfile
 from importlib.metadata import packages_distributions
+from pathlib import Path
 
 import monai.bundle
 import pytest
@@ -27,6 +29,7 @@ from tests.support import (
     TINY,
     answers,
     assert_same_weights,
+    contents,
     movable_rows,
     read_json,
     sonocad,
@@ -65,10 +68,11 @@ def test_the_card_has_the_figures_and_hugging_face_reads_it(pack, tiny_run):
 
 def test_the_vendored_code_is_whole_and_imports_only_the_requirements(pack):
     package, owners = vendored_package(pack), packages_distributions()
-    assert not {"ready", "_bundles", "cli"} & {file.name for file in package.iterdir()}
+    left_out = {"ready", "_bundles", "cli", "monai_label", "onnx", "packs", "__pycache__"}
+    assert not {file.name for file in package.rglob("*")} & (left_out - {"__pycache__"})
     for folder in (PACKAGE / file.name for file in package.iterdir() if file.is_dir() and file.name != "__pycache__"):
-        for file in (file for file in folder.rglob("*") if file.is_file() and "__pycache__" not in file.parts):
-            assert (package / file.relative_to(PACKAGE)).is_file()
+        for file in (file.relative_to(PACKAGE) for file in folder.rglob("*") if file.is_file()):
+            assert left_out.intersection(file.parts) or (package / file).is_file()
     stated = {one.name for one in closure((pack / "requirements.txt").read_text().split())}
     optional = {"bm3d", "radiomics", "highdicom"}  # engines, and DICOM output
     for file in package.rglob("*.py"):
@@ -268,6 +272,32 @@ def test_results_in_a_pack_survive_an_overwrite_and_are_not_passed_on(tiny_run, 
     assert "--overwrite" in sonocad("pack", tiny_run, "-o", tmp_path, status=2)
     sonocad("pack", tiny_run, "-o", tmp_path, "--overwrite")
     assert (tmp_path / "gss" / "eval" / "mine.csv").is_file() and (tmp_path / "gss_v0.1.0.zip").read_bytes() == first
+
+
+def test_an_overwrite_that_fails_leaves_the_earlier_pack_whole(pack, tiny_run, tmp_path, monkeypatch):
+    shutil.copytree(pack.parent, tmp_path / "packs")
+    before, write = contents(tmp_path), Path.write_bytes
+
+    def disk_fills_within_the_weights(path, content):
+        if path.suffix == ".pt":
+            write(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", disk_fills_within_the_weights)
+    assert "no room" in sonocad("pack", tiny_run, "-o", tmp_path / "packs", "--overwrite", "--authors=Us", status=2)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("damage", ["missing", "cut short"])
+@pytest.mark.parametrize("name", ["configs/inference.json", "configs/metadata.json", "models/model.pt"])
+def test_a_half_copied_pack_is_refused_with_the_files_name(name, damage, pack, small_cohort, tmp_path):
+    copy = shutil.copytree(pack, tmp_path / "copy")
+    if damage == "missing":
+        (copy / name).unlink()
+    else:
+        os.truncate(copy / name, (copy / name).stat().st_size // 2)
+    assert name in sonocad("predict", copy, small_cohort, "-o", tmp_path / "out", status=2)
 
 
 def test_refusals(pack, tiny_run, tmp_path):

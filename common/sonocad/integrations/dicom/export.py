@@ -13,7 +13,7 @@ from sonocad.integrations.dicom.maker import Maker
 
 
 def missing_extra() -> list[str]:
-    """The problem, if highdicom is not installed."""
+    """Give a problem if highdicom is not installed."""
     remedy = 'In sonocad\'s checkout, run: pip install ".[dicom]"'
     return [] if find_spec("highdicom") else [f"DICOM output needs highdicom, which is not installed. {remedy}"]
 
@@ -52,7 +52,8 @@ def _encode(folder: Path, reading: Reading, maker: Maker, guided: bool) -> dict[
     source, objects = read_source(reading.first.image), {}
     rows = sorted(reading.predicted, key=lambda row: row[0].frame or 0)
     frames = source.frames if reading.summary.slices else [source.frames[case.frame or 0] for case, _ in rows]
-    if files := [folder / prediction.mask_file for _, prediction in rows if prediction.mask_file]:
+    files = [folder / prediction.mask_file for _, prediction in rows if prediction.mask_file]
+    if files:
         masks = (mask[..., 0] > 0 for file in files for mask in decode(file).pixels)
         objects["seg"] = segmentation(source, frames, masks, maker=maker, guided=guided)
     objects["sr"] = structured_report(source, frames, reading, objects.get("seg"), maker=maker)

@@ -26,14 +26,15 @@ class Maker:
 
     @property
     def label(self) -> str:
-        """For the fields that a viewer lists."""
-        return "RESEARCH ONLY" + ", model trained on simulated data" * self.simulated
+        """A short warning, for the fields that a viewer lists."""
+        return "RESEARCH ONLY, model trained on simulated data" if self.simulated else "RESEARCH ONLY"
 
     @property
     def notice(self) -> str:
-        return "Research output of a model, not for diagnosis or treatment. No person has verified it." + (
-            " The model was trained on simulated scans, so it says nothing about a real patient." * self.simulated
-        )
+        notice = "Research output of a model, not for diagnosis or treatment. No person has verified it."
+        if self.simulated:
+            notice += " The model was trained on simulated scans, so it says nothing about a real patient."
+        return notice
 
     def new_series(self, description: str, number: int) -> dict[str, Any]:
         """highdicom's arguments for an object in a series of its own."""
@@ -55,5 +56,5 @@ class Maker:
 
 
 def long_string(text: str) -> str:
-    """The user's text as DICOM's LO, which holds 64 bytes and takes a backslash to start another value."""
+    """Fit the user's text into DICOM's LO, which holds 64 bytes and takes a backslash to start another value."""
     return re.sub(r"[\\\x00-\x1f]", " ", text).encode()[:64].decode(errors="ignore").strip()

@@ -17,7 +17,7 @@ from sonocad.integrations.dicom.source import Frame, Source, instances
 def segmentation(
     source: Source, frames: Sequence[Frame], masks: Iterable[np.ndarray], *, maker: Maker, guided: bool
 ) -> Dataset:
-    """Empty frames are kept, so that "nothing found" differs from "not looked at".
+    """Encode masks as a Segmentation. Empty frames are kept, so "nothing found" differs from "not looked at".
 
     highdicom refuses several frames that have no place in the patient, which is every ultrasound cine. So it makes
     the object for one frame, and that frame's description is repeated for each mask.
@@ -77,7 +77,7 @@ def _frame_group(seg: Dataset, frame: Frame, count: int) -> Dataset:
 
 
 def _packed(masks: Iterable[np.ndarray]) -> Iterator[bytes]:
-    """A bit for each pixel. A frame starts right where the last one ended, even within a byte."""
+    """Pack masks at one bit for each pixel. A frame starts right where the last one ended, even within a byte."""
     bits = np.zeros(0, bool)
     for mask in masks:
         bits = np.concatenate([bits, mask.ravel()])

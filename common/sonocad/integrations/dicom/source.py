@@ -70,8 +70,9 @@ def instances(frames: Sequence[Frame]) -> list[Dataset]:
 
 def read_source(path: Path) -> Source:
     header, frames = read_header(path), [Frame(*pair) for pair in dicom.frame_sources(path)]
-    if missing := [name for name in _UIDS if not all(frame.tags.get(name) for frame in frames)]:
-        raise Unusable(f"has no {missing[0]} for DICOM output to refer to; export it again with its UIDs")
+    for name in _UIDS:
+        if not all(frame.tags.get(name) for frame in frames):
+            raise Unusable(f"has no {name} for DICOM output to refer to; export it again with its UIDs")
     if len({(frame.tags.SOPInstanceUID, frame.index) for frame in frames}) < len(frames):
         raise Unusable("has slices that share one SOPInstanceUID, so DICOM output cannot refer to them; mend the UIDs")
     return Source(header, frames, _template(frames, header))

@@ -26,7 +26,7 @@ _EVALUATIONS = Code("C0034375", "UMLS", "Qualitative Evaluations")
 def structured_report(
     source: Source, frames: Sequence[Frame], reading: Reading, seg: Dataset | None, *, maker: Maker
 ) -> Dataset:
-    """Of a cine it gives the summary, with the sizes and the box of the key frame."""
+    """Encode one input's results. For a cine, these are the summary, with the sizes and box of the key frame."""
     algorithm = sr.AlgorithmIdentification(maker.name, __version__, parameters=[f"SHA-256 of weights: {maker.digest}"])
     summary, key = reading.summary, source.frames[reading.key[0].frame or 0]
     groups = [_diagnosis(reading, frames, algorithm)]
@@ -128,7 +128,7 @@ def _box(box: Box, score: float, frame: Frame, algorithm: sr.AlgorithmIdentifica
 
 
 def _images(frames: Sequence[Frame]) -> list[tuple[str, str, list[int] | None]]:
-    """Each instance once, with all of its frames that are meant."""
+    """List each instance once, with all of its frames that are meant."""
     numbers: dict[tuple[str, str], list[int]] = {}
     for kind, instance, number in (frame.reference for frame in frames):
         numbers.setdefault((kind, instance), []).extend(number or ())
@@ -140,5 +140,5 @@ def _number(meaning: str, value: float, derivation: Code | None = None) -> sr.Me
 
 
 def _own(meaning: str) -> Code:
-    """No vocabulary has the user's classes. Equal words get equal codes, in any run."""
+    """Make a private code, since no vocabulary has the user's classes. Equal words always get equal codes."""
     return Code(hashlib.sha256(meaning.encode()).hexdigest()[:16].upper(), SCHEME, long_string(meaning))

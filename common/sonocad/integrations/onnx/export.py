@@ -4,7 +4,6 @@ import io
 import json
 import logging
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +14,11 @@ from sonocad import __version__
 from sonocad.bundle import Config
 from sonocad.cohort.simulation.phantom import Phantom, simulate_scan
 from sonocad.errors import Refusal
-from sonocad.files import atomic, read_json, write_json
-from sonocad.integrations.packs.configs import public_settings
+from sonocad.files import atomic_entries, read_json, write_json
+from sonocad.integrations.public_settings import public_settings
 from sonocad.networks import Model
 from sonocad.networks.export import Network, Traceable, tracing
+from sonocad.onnx_runtime import open_session
 from sonocad.runs.record import bundle_name
 from sonocad.transforms.scene import resize, standardise
 
@@ -27,45 +27,45 @@ logger = logging.getLogger(__name__)
 MANIFEST = "manifest.json"
 OPSET = 17
 TOLERANCE = 1e-3
-"""Of an output's largest value, or of 1 if that is less."""
+"""The largest difference allowed, as a share of an output's largest value. Values below 1 count as 1."""
 
 _CALIBRATION = "probabilities = softmax(scale * logits + bias), with the values under `diagnosis`."
 
 
 def export_onnx(config: Config, output: Path, *, overwrite: bool = False) -> None:
     """Write each network of an inference config's model, after checking it against PyTorch under ONNX Runtime."""
-    if not (find_spec("onnx") and find_spec("onnxruntime")):
-        raise Refusal('ONNX export needs an optional extra. In sonocad\'s checkout, run: pip install ".[onnx]"')
     earlier = _earlier_files(output)
     if earlier and not overwrite:
         raise Refusal(f"{output} holds an earlier export. Give another folder, or add --overwrite to replace it.")
     model: Model = config.build(device="cpu")["network"]
-    if not (networks := model.networks()):
+    networks = model.networks()
+    if not networks:
         raise Refusal(
             "This model has no neural network: it is a classifier on measured features, and these cannot be "
             "measured in ONNX. Share it with `sonocad pack`."
         )
     files = {name: output / f"{name}.onnx" for name in networks}
-    if taken := [file for file in (output / MANIFEST, *files.values()) if file.exists() and file not in earlier]:
-        raise Refusal(f"{taken[0]} was not written by `sonocad onnx`. Give another folder.")
+    for file in output / MANIFEST, *files.values():
+        if file.exists() and file.name not in earlier:
+            raise Refusal(f"{file} was not written by `sonocad onnx`. Give another folder.")
     graphs = {name: _trace(model, network) for name, network in networks.items()}
     entries = [_entry(files[name], network, graphs[name]) for name, network in networks.items()]
-    for file in earlier:
-        file.unlink(missing_ok=True)
-    manifest = _manifest(config, model, entries)
-    write_json(output / MANIFEST, manifest)  # first, so that --overwrite can finish an interrupted export
-    for name, entry in zip(networks, entries, strict=True):
-        with atomic(files[name]) as partial:
-            partial.write_bytes(graphs[name])
-        logger.info("%s: relative difference from PyTorch %.1g", files[name], entry["difference_from_pytorch"])
+    with atomic_entries(output, outdated=earlier) as new:
+        write_json(new / MANIFEST, _manifest(config, model, entries))
+        for name, graph in graphs.items():
+            (new / files[name].name).write_bytes(graph)
+    for entry in entries:
+        difference = entry["difference_from_pytorch"]
+        logger.info("%s: relative difference from PyTorch %.1g", output / entry["file"], difference)
     logger.info("The networks are not the whole model. %s names the steps before and after them.", output / MANIFEST)
 
 
-def _earlier_files(output: Path) -> list[Path]:
+def _earlier_files(output: Path) -> list[str]:
+    """List the names of the files that an earlier export wrote into `output`."""
     manifest = read_json(output / MANIFEST) if (output / MANIFEST).is_file() else None
     if not (isinstance(manifest, dict) and "sonocad" in manifest):
         return []
-    return [output / MANIFEST, *(output / Path(entry["file"]).name for entry in manifest["networks"])]
+    return [MANIFEST, *(Path(entry["file"]).name for entry in manifest["networks"])]
 
 
 def _trace(model: Model, network: Network) -> bytes:
@@ -87,10 +87,7 @@ def _trace(model: Model, network: Network) -> bytes:
 
 
 def _entry(file: Path, network: Network, graph: bytes) -> dict[str, Any]:
-    import onnxruntime
-
-    onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    session = open_session(graph)
     probe = _probe(network)
     with torch.no_grad():
         expected = [tensor.numpy() for tensor in _several(network.run(probe))]
@@ -120,7 +117,7 @@ def _entry(file: Path, network: Network, graph: bytes) -> dict[str, Any]:
 
 
 def _probe(network: Network) -> torch.Tensor:
-    """Another input than the traced one, of another size if that is free. A detector finds nothing in noise."""
+    """Make a test input that differs from the traced one. It is a scan, since a detector finds nothing in noise."""
     example = network.example(free=(154, 203), seed=1)
     if example.shape[:-2] != (1, 1):
         return example
@@ -154,13 +151,13 @@ def _manifest(config: Config, model: Model, entries: list[dict[str, Any]]) -> di
         "settings": public_settings(settings),
         "outside_before": steps["preprocessing"],
         "networks": entries,
-        "outside_last": [*[_CALIBRATION] * classifies, *steps["postprocessing"]],
+        "outside_last": [_CALIBRATION, *steps["postprocessing"]] if classifies else steps["postprocessing"],
         "diagnosis": {"classes": task.classes, "positive": task.positive, **decision} if classifies else None,
     }
 
 
 def _steps(config: Config, key: str) -> list[str]:
-    """Each transform by its name, and the first paragraph on its array form or else on itself."""
+    """Describe each transform by its name and the first paragraph of its array form's docstring."""
     steps = []
     for transform in config.build()[key].transforms:
         kind = type(transform)

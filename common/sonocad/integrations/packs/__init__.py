@@ -1,4 +1,4 @@
-"""Passing a model on: as a pack that stock MONAI runs, or as ONNX networks."""
+"""Packs: trained models as bundles that stock MONAI runs."""
 
 from sonocad.integrations.packs.about import About
 from sonocad.integrations.packs.packing import pack

@@ -1,4 +1,4 @@
-"""What only a model's maker can say about it."""
+"""The name, version, credits and terms that a user gives a pack."""
 
 import re
 from collections.abc import Iterator

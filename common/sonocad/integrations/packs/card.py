@@ -20,12 +20,14 @@ def write_card(model: Model, metrics: dict[str, Any], **facts: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["text"] = as_text
-    parts = {"": PARTS, ", per patient": ("per_patient",) * (metrics.get("patients") != metrics.get("images"))}
+    sections_by_unit: dict[str, tuple[str, ...]] = {"": PARTS}
+    if metrics.get("patients") != metrics.get("images"):
+        sections_by_unit[", per patient"] = ("per_patient",)
     figures = {
         wording.NAMES[name] + unit: figure
-        for unit, own in parts.items()
-        for part in own
-        for name, figure in metrics.get(part, {}).get("figures", {}).items()
+        for unit, keys in sections_by_unit.items()
+        for key in keys
+        for name, figure in metrics.get(key, {}).get("figures", {}).items()
     }
     return environment.get_template("card.md.jinja").render(
         model=model, metrics=metrics, figures=figures, per_case=list(per_case_numbers(model)), wording=wording, **facts
@@ -33,7 +35,7 @@ def write_card(model: Model, metrics: dict[str, Any], **facts: Any) -> str:
 
 
 def front_matter(model: Model, *, apache: bool) -> str:
-    """What Hugging Face reads from the top of README.md. It holds no text of the user's."""
+    """Write what Hugging Face reads from the top of README.md. It holds no text of the user's."""
     kinds = {"mask": "image-segmentation", "boxes": "object-detection", "probabilities": "image-classification"}
     tasks = [kind for output, kind in kinds.items() if output in model.outputs]
     other = {"license": "other", "license_name": "see-license-file", "license_link": "LICENSE"}
@@ -42,12 +44,12 @@ def front_matter(model: Model, *, apache: bool) -> str:
 
 
 def sections(card: str) -> dict[str, str]:
-    """The text under each second-level heading."""
-    parts = re.split(r"^## (.+)\n", card, flags=re.MULTILINE)
-    return {heading: text.strip() for heading, text in zip(parts[1::2], parts[2::2], strict=True)}
+    """Give the text under each second-level heading."""
+    pieces = re.split(r"^## (.+)\n", card, flags=re.MULTILINE)
+    return {heading: text.strip() for heading, text in zip(pieces[1::2], pieces[2::2], strict=True)}
 
 
 def as_text(text: str) -> str:
-    """One line in which Markdown finds no markup, HTML, link text or formula."""
+    """Escape text as one line in which Markdown finds no markup, HTML, link text or formula."""
     line = re.sub(r"([\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
     return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", line)

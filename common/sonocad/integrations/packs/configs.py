@@ -2,14 +2,15 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from sonocad.bundle import Config
-from sonocad.bundle.settings import SET_BY_MONAI_TOOLS, TEXT_SETTINGS
+from sonocad.bundle.settings import SET_BY_MONAI_TOOLS
 from sonocad.bundle.stored import read_stored, trained_settings
 from sonocad.errors import Refusal
-from sonocad.runs.record import OF_THE_MACHINE, read_record
+from sonocad.integrations.public_settings import PRIVATE_SETTINGS
+from sonocad.runs.record import read_record
 
 FIND_CODE = (
     "$import sys",
@@ -20,35 +21,29 @@ FIND_CODE = (
 )
 """MONAI puts a bundle's folder on the path only after `initialize`, and under `monai.bundle.load` never."""
 
-_PRIVATE = TEXT_SETTINGS | OF_THE_MACHINE | {"datalist", "train_datalist", "validate_datalist", "cache_dir"}
 _ANYWHERE = {
     "bundle_root": {"_target_": "sonocad.bundle.find_root"},
     "device": {"_target_": "sonocad.bundle.best_device"},
 }
-_AT_HAND = {"sonocad", "monai", "torch", "torchvision", "timm", "ignite", "numpy", *sys.stdlib_module_names}
+_IMPORTABLE = {"sonocad", "monai", "torch", "torchvision", "timm", "ignite", "numpy", *sys.stdlib_module_names}
 _PATH = re.compile(r"""(?:^|[\s'":=(])(?:/[^\s/]+/|~/|[A-Za-z]:[\\/]|\\\\\w)""")
 
 
-def public_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    return {
-        key: value for key, value in settings.items() if key not in _PRIVATE and not SET_BY_MONAI_TOOLS.fullmatch(key)
-    }
-
-
 def public_configs(config: Config) -> dict[str, dict[str, Any]]:
-    """The train, inference and evaluate configs. Each finds the code beside it."""
+    """Give the train, inference and evaluate configs of a pack. Each finds the code beside it."""
     # A model that was trained inside its bundle's folder has its settings in neither config.
     trained, settings = trained_settings(config.root), read_record(config.root).get("settings", {})
     changes = {"train": settings | trained if trained else {}, "inference": trained, "evaluate": {}}
     configs = {}
     for name, changed in changes.items():
         content = read_stored(config.folder, f"configs/{name}.json") | changed
-        blanks = {key: _ANYWHERE.get(key, _blank(content[key])) for key in content.keys() & _PRIVATE}
+        blanks = {key: _ANYWHERE.get(key, _blank(content[key])) for key in content.keys() & PRIVATE_SETTINGS}
         content = {key: value for key, value in (content | blanks).items() if not SET_BY_MONAI_TOOLS.fullmatch(key)}
         if "initialize" in content:
             content["initialize"] = [*FIND_CODE, *(item for item in content["initialize"] if item not in FIND_CODE)]
         configs[name] = content
-    if problems := [problem for name, one in configs.items() for problem in _problems(f"configs/{name}.json", one)]:
+    problems = [problem for name, one in configs.items() for problem in _problems(f"configs/{name}.json", one)]
+    if problems:
         raise Refusal(problems)
     return configs
 
@@ -63,5 +58,5 @@ def _problems(place: str, value: Any) -> Iterator[str]:
             yield from _problems(f"{place}#{key}", item)
     elif isinstance(value, str) and _PATH.search(value):
         yield f"{place} holds a path of this machine, which a pack must not. Remove it from the model's config."
-    elif place.endswith("#_target_") and (found := re.match(r"(\w+)\.", value)) and found[1] not in _AT_HAND:
-        yield f"{place} is {value}, and a pack carries only sonocad's code. Move it into the sonocad package."
+    elif place.endswith("#_target_") and "." in value and value.partition(".")[0] not in _IMPORTABLE:
+        yield f"{place} is {value}, and a pack holds only sonocad's code. Move it into the sonocad package."

@@ -1,4 +1,4 @@
-"""The part of metrics.json that may be passed on."""
+"""The figures of metrics.json that may be passed on."""
 
 import re
 from collections.abc import Mapping
@@ -10,8 +10,9 @@ _COUNTS = ("images", "patients", "failed", "failed_outlines", "unfamiliar")
 
 
 def public_metrics(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Only figures over the whole cohort. Subgroups name sites, percentiles are single cases' scores, and the reasons
-    for leaving rows out quote the table.
+    """Keep only the figures over the whole cohort.
+
+    Subgroups name sites, percentiles are single cases' scores, and the reasons for leaving rows out quote the table.
 
     Args:
         settings: those of the training, whose date or column `design` may quote.

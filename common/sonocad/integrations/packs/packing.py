@@ -21,13 +21,14 @@ from sonocad.bundle.run_format import RECORD
 from sonocad.bundle.vendored import rename, retarget, sources, vendored_name, vendored_package
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.errors import Refusal
-from sonocad.files import atomic, file_digest, read_json
+from sonocad.files import atomic_entries, file_digest, link_or_copy, read_json
 from sonocad.integrations.packs import zoo
 from sonocad.integrations.packs.about import CREDITS, About, option
 from sonocad.integrations.packs.card import front_matter, sections, write_card
-from sonocad.integrations.packs.configs import public_configs, public_settings
+from sonocad.integrations.packs.configs import public_configs
 from sonocad.integrations.packs.figures import public_metrics
 from sonocad.integrations.packs.per_case import per_case_numbers
+from sonocad.integrations.public_settings import public_settings
 from sonocad.networks import Model
 from sonocad.report.methods import TEMPLATE, Method
 from sonocad.runs import trained_on
@@ -37,6 +38,7 @@ logger = logging.getLogger(__name__)
 
 UNSTATED = "Not stated."
 _LARGE_FILES = "large_files.yml"
+_OPTIONAL_FILES = (_LARGE_FILES, "metrics.json", RECORD, TEMPLATE)
 _RECORDED = ("format", "bundle", "task", "outputs", "model", "seed", "sonocad", "only_simulated", "versions")
 
 
@@ -47,22 +49,25 @@ def pack(config: Config, output: Path, about: About, *, overwrite: bool = False)
     problems = list(about.problems())
     if _is_pack(config.folder):
         problems.append(f"{config.folder} is a pack already. Pass it on as it is, or pack the run that it came from.")
-    if ready and (given := [option(field) for field in CREDITS if getattr(about, field)]):
+    given = [option(field) for field in CREDITS if getattr(about, field)]
+    if ready and given:
         problems.append(f"A ready model keeps its own credits and terms. Leave out {', '.join(given)}.")
     if problems:
         raise Refusal(problems)
     folder, archive = output / str(about.name), output / f"{about.name}_v{about.version}.zip"
     if folder.exists() and not _is_pack(folder):
         raise Refusal(f"{folder} exists, and is no pack. Give another folder, or another --name.")
-    if not overwrite and (taken := [path for path in (folder, archive) if path.exists()]):
-        raise Refusal(f"{taken[0]} exists. Give another folder, or add --overwrite to replace it.")
+    for path in folder, archive:
+        if path.exists() and not overwrite:
+            raise Refusal(f"{path} exists. Give another folder, or add --overwrite to replace it.")
 
     model = config.build(device="cpu")["network"]
     files = _files(config, model, about, ready)
     _write(files, folder, archive)
     logger.info("Pack: %s\nZip: %s", folder, archive)
-    if not ready and (missing := [option(field) for field in CREDITS if not getattr(about, field)]):
-        default = " Without --licence, the weights go under the model's own LICENSE." * (about.licence is None)
+    missing = [option(field) for field in CREDITS if not getattr(about, field)]
+    if missing and not ready:
+        default = "" if about.licence else " Without --licence, the weights go under the model's own LICENSE."
         logger.info("Before you publish it, pack it again with %s.%s", ", ".join(missing), default)
     if any(per_case_numbers(model)):
         logger.warning("Some heads keep numbers of single training cases, with no identifier. README.md lists them.")
@@ -72,18 +77,18 @@ def pack(config: Config, output: Path, about: About, *, overwrite: bool = False)
 
 
 def _is_pack(folder: Path) -> bool:
-    """A run that a pack's code has trained carries that code too, and with it the private files of any run."""
+    """Tell a pack from a run that a pack's code has trained, which has that code too but also private files."""
     return bool(vendored_package(folder)) and not (folder / trained_on.FILE).exists()
 
 
 def _ready_model(root: Path) -> Path | None:
-    """The ready model with these weights, however it was copied or renamed."""
+    """Find the ready model with these weights, however it was copied or renamed."""
     own = (root / WEIGHTS).is_file() and file_digest(root / WEIGHTS)
     return next((file.parents[1] for file in READY.glob(f"*/{WEIGHTS}") if file_digest(file) == own), None)
 
 
 def _files(config: Config, model: Model, about: About, ready: Path | None) -> dict[str, bytes]:
-    """All of a pack. Each file is made afresh from named parts, so nothing else in the model's folder can get in."""
+    """Make the content of each file of a pack. No folder is copied, so nothing else in the run can get in."""
     root, package, record = config.root, vendored_name(), read_record(config.root)
     configs, settings = public_configs(config), public_settings(record.get("settings", {}))
     scored = (ready or root) / "metrics.json"
@@ -132,7 +137,8 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
     files |= {"LICENSE": licence.read_bytes(), f"{package}/LICENSE": apache, WEIGHTS.as_posix(): _weights(model)}
     if (config.folder / TEMPLATE).is_file():
         files[TEMPLATE.as_posix()] = (config.folder / TEMPLATE).read_bytes()
-    if large := zoo.large_files(files, about.url):
+    large = zoo.large_files(files, about.url)
+    if large:
         files[_LARGE_FILES] = yaml.safe_dump({"large_files": large}, sort_keys=False).encode()
     # Running a pack leaves compiled files with paths in it. Git and the Hub then skip them.
     kept = sorted({".gitignore", ".gitattributes", *(path.partition("/")[0] for path in files)})
@@ -170,23 +176,32 @@ def _weights(model: Model) -> bytes:
     state = model.state_dict()
     for name, tensor in state.items():
         state[name] = tensor.clone()  # A view would be saved with all of the array that it looks into.
-    torch.save(state, stream := io.BytesIO())
+    stream = io.BytesIO()
+    torch.save(state, stream)
     return stream.getvalue()
 
 
 def _write(files: Mapping[str, bytes], folder: Path, archive: Path) -> None:
-    """An earlier pack's own files are replaced. Any others in its folder stay there, and out of the zip."""
-    if earlier := vendored_package(folder):
-        for name in WEIGHTS, _LARGE_FILES, "metrics.json", RECORD, TEMPLATE:
-            (folder / name).unlink(missing_ok=True)
-        shutil.rmtree(earlier)
-    # The code comes first, since it marks a folder that --overwrite may finish. Without the weights, which come
-    # last, an interrupted pack does not run.
-    for path in sorted(files, key=lambda path: (path.endswith(".pt"), not path.startswith("sonocad_"), path)):
-        (folder / path).parent.mkdir(parents=True, exist_ok=True)
-        (folder / path).write_bytes(files[path])
-    with atomic(archive) as partial, zipfile.ZipFile(partial, "w") as packed:
-        for path, content in sorted(files.items()):
-            entry = zipfile.ZipInfo(f"{folder.name}/{path}")  # with no date, so equal packs give equal zips
-            entry.external_attr = 0o100644 << 16
-            packed.writestr(entry, content, zipfile.ZIP_STORED if path.endswith(".pt") else zipfile.ZIP_DEFLATED)
+    """Write the folder and the zip aside, and then put both in the place of any earlier ones.
+
+    Files that the user has added to an earlier pack's folder, such as `.git`, are kept and are not zipped.
+    """
+    with atomic_entries(folder.parent) as new:
+        earlier_code = vendored_package(folder)
+        if earlier_code:
+            replaced = {folder / path for path in (*files, *_OPTIONAL_FILES)} | {earlier_code}
+            shutil.copytree(
+                folder,
+                new / folder.name,
+                symlinks=True,
+                ignore=lambda parent, names: [name for name in names if Path(parent, name) in replaced],
+                copy_function=link_or_copy,
+            )
+        with zipfile.ZipFile(new / archive.name, "w") as packed:
+            for path, content in sorted(files.items()):
+                file = new / folder.name / path
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(content)
+                entry = zipfile.ZipInfo(f"{folder.name}/{path}")  # with no date, so equal packs give equal zips
+                entry.external_attr = 0o100644 << 16
+                packed.writestr(entry, content, zipfile.ZIP_STORED if path.endswith(".pt") else zipfile.ZIP_DEFLATED)

@@ -5,26 +5,22 @@ from collections.abc import Iterator
 from torch import nn
 
 from sonocad import heads
-from sonocad.studies.breast.model import BreastHead
-from sonocad.studies.gss.radiomics_model import Extraction
-from sonocad.studies.parotid_mri.belief_network import BeliefNetwork
 
-POOLED = (
-    *(BeliefNetwork, heads.Classifier, heads.Logistic, heads.Projection, heads.Reduction, heads.Selection),
-    *(BreastHead, Extraction),
-)
-"""Heads whose numbers all come from many cases at once."""
+POOLED = (heads.Classifier, heads.Logistic, heads.Projection, heads.Reduction, heads.Selection)
+"""Shared heads whose numbers all come from many cases at once. A study's own head says so with `pooled = True`."""
 
 
 def per_case_numbers(model: nn.Module) -> Iterator[str]:
-    """One sentence for each head that keeps any."""
+    """Give one sentence for each head that keeps numbers of single cases."""
     for path, head in model.named_modules():
-        if kept := _kept(head):
+        kept = _kept(head)
+        if kept:
             yield f"`{path}` {kept}."
 
 
 def _kept(head: nn.Module) -> str | None:
-    if isinstance(head, POOLED) or not any(buffer.numel() for buffer in head.buffers(recurse=False)):
+    pooled = isinstance(head, POOLED) or getattr(head, "pooled", False)
+    if pooled or not any(buffer.numel() for buffer in head.buffers(recurse=False)):
         return None
     match head:
         case heads.SupportVectors():

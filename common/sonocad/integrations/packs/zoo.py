@@ -1,4 +1,4 @@
-"""The model zoo's demands on a bundle: versions, the checks that it runs, and its limit on files."""
+"""What the model zoo requires of a bundle: versions, the checks that it runs, and its limit on files."""
 
 import hashlib
 import json
@@ -18,7 +18,7 @@ _ENGINES = ("bm3d", "pyradiomics")
 
 
 def requirements(configs: Mapping[str, Any]) -> dict[str, str]:
-    """What the vendored code imports, and any optional engine that the configs choose, at the versions in use."""
+    """Give the versions in use of what the pack's code imports, and of any optional engine that is chosen."""
     lines = (line for line in metadata.requires("sonocad") or () if "extra ==" not in line)
     names = {re.split(r"[^\w-]", line)[0] for line in lines} - _FOR_THE_COMMAND
     names |= {engine for engine in _ENGINES if f'"{engine}"' in json.dumps(configs)}
@@ -27,7 +27,7 @@ def requirements(configs: Mapping[str, Any]) -> dict[str, str]:
 
 
 def waivers(model: Model, data_format: Mapping[str, Any]) -> dict[str, str]:
-    """The lists in the zoo's ci/bundle_custom_data.py that must name this bundle, each with the reason."""
+    """Give the lists in the zoo's ci/bundle_custom_data.py that must name this bundle, each with the reason."""
     if model.staged:
         stages = "The model has several stages, some outside PyTorch, which its `inferer` runs."
         return {
@@ -43,7 +43,7 @@ def waivers(model: Model, data_format: Mapping[str, Any]) -> dict[str, str]:
 
 
 def large_files(files: Mapping[str, bytes], url: str | None) -> list[dict[str, str]]:
-    """The entries of large_files.yml. Only the weights can grow so large."""
+    """Give the entries of large_files.yml. Only the weights can grow so large."""
     return [
         {"path": path, "url": url or "", "hash_val": hashlib.sha256(content).hexdigest(), "hash_type": "sha256"}
         for path, content in files.items()

@@ -62,6 +62,8 @@ def measure(
 class Extraction(Fitted):
     """The arguments of `measure`, which are chosen along with the classifier."""
 
+    pooled = True  # It keeps no number of a single case, which a pack's card would have to say.
+
     TYPES: ClassVar = {"resolution": int, "core": bool, "bin_width": float, "normalize": bool}
 
     def __init__(self) -> None:
