@@ -100,7 +100,8 @@ def running(command, folder, *, scheme="http", host="127.0.0.1", password=""):
     port = free_port()
     (folder / "sitecustomize.py").write_text(_WATCH)
     (folder / "contacts").touch()
-    variables = {"PYTHONPATH": str(folder), PASSWORD_VARIABLE: password, "MONAILABEL_PYEXE": str(scripts() / "python")}
+    path = os.pathsep.join(filter(None, (str(folder), os.environ.get("PYTHONPATH"))))
+    variables = {"PYTHONPATH": path, PASSWORD_VARIABLE: password, "MONAILABEL_PYEXE": str(scripts() / "python")}
     with (folder / "log").open("w") as log:
         arguments = [*map(str, command), "--port", str(port)]
         process = subprocess.Popen(arguments, stdout=log, stderr=log, env=os.environ | variables, cwd=folder)

@@ -2,8 +2,10 @@
 
 import os
 import shutil
+import time
 from copy import copy
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -15,7 +17,7 @@ from sonocad.cohort import Case, read_cohort, simulate_cohort
 from sonocad.errors import Refusal
 from sonocad.inference import Prediction
 from sonocad.integrations.monai_label.corrections import Corrections
-from sonocad.integrations.monai_label.exchange import write_view
+from sonocad.integrations.monai_label.exchange import check_upload, write_view
 from sonocad.integrations.monai_label.folder import LabelFolder
 from sonocad.integrations.monai_label.launch import set_up
 from sonocad.integrations.monai_label.regions import with_region
@@ -23,6 +25,7 @@ from sonocad.integrations.monai_label.retrain import retrain
 from sonocad.integrations.monai_label.served import ServedModel
 from sonocad.integrations.monai_label.studies import list_studies
 from sonocad.integrations.monai_label.uncertainty import uncertainty
+from tests.integrations.monai_label.server import borrow
 from tests.support import TINY, movable_rows, read_mask, read_rows, sonocad, write_rows
 
 pytestmark = pytest.mark.xdist_group("label stills")
@@ -78,6 +81,12 @@ def test_a_viewer_gets_colour_and_the_rotation_that_the_model_sees(case, tmp_pat
     assert np.array_equal(view[0], ImageOps.exif_transpose(Image.open(turned)))
 
 
+@pytest.mark.parametrize("name", ["scan.mhd", "scan.mha", "cine.mp4"])
+def test_formats_that_can_name_other_files_are_not_taken_as_uploads(name, tmp_path):
+    with pytest.raises(Refusal, match="cannot be uploaded"):
+        check_upload(tmp_path / name)
+
+
 def test_studies_are_the_rows_then_the_other_images_with_each_frame_by_itself(case, served):
     folder, picture = case.image.parent, Image.open(case.image)
     picture.save(folder / "cine.tif", save_all=True, append_images=[picture.rotate(180)])
@@ -121,6 +130,50 @@ def test_labels_never_pass_to_another_scan_of_the_same_name(case, served, tmp_pa
     with pytest.raises(Refusal, match="other scans of the same names"):
         Corrections(folder, {case.name: case}, served)
     assert folder.table.read_bytes() == table
+
+
+def test_a_table_that_is_open_in_excel_loses_no_label_and_catches_up(case, served, tmp_path, monkeypatch, caplog):
+    folder, rename = LabelFolder(tmp_path / "out"), os.replace
+    Corrections(folder, {case.name: case}, served)
+    monkeypatch.setattr("sonocad.integrations.monai_label.folder.RETRY_SECONDS", 0.01)
+
+    def as_on_windows(source, target):
+        if Path(target) == folder.table:
+            raise PermissionError(13, "Access is denied")
+        rename(source, target)
+
+    with monkeypatch.context() as excel:
+        excel.setattr(os, "replace", as_on_windows)
+        corrections = Corrections(folder, {case.name: case}, served)
+        for diagnosis in "benign", "malignant":
+            corrections.save(case, None, {"diagnosis": diagnosis})
+        assert not read_rows(folder.table) and "open in another program" in caplog.text
+        assert b"malignant" in LabelFolder(folder.path).newest_table()
+    deadline = time.monotonic() + 10
+    while not read_rows(folder.table) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert [row["label"] for row in read_rows(folder.table)] == ["malignant"]
+
+
+def test_cvat_gets_the_predicted_class_with_its_own_probability_though_another_is_likelier(case, served):
+    answer = served.describe(case, Prediction(probabilities=[0.7, 0.3], threshold=0.2, predicted="malignant"))
+    assert max(answer["prediction"], key=lambda entry: entry["score"]) == {"label": "malignant", "score": 0.3}
+    assert answer["probabilities"] == {"benign": 0.7, "malignant": 0.3}
+    undecided = served.describe(case, Prediction(probabilities=[0.7, 0.3]))
+    assert undecided["prediction"] == undecided["annotations"] == []
+
+
+def test_no_two_studies_are_downloaded_under_one_name_even_in_different_batches(case, served, tmp_path, monkeypatch):
+    datastore = borrow("sonocad.integrations.monai_label.datastore")
+    monkeypatch.setattr("tempfile.tempdir", None)
+    names = []
+    for batch in "monday", "tuesday":
+        (tmp_path / batch).mkdir()
+        for name in "1.png", "a b.png", "a_b.png":
+            shutil.copy(case.image, tmp_path / batch / name)
+        store = datastore.Datastore(LabelFolder(tmp_path / f"{batch}-labels"), tmp_path / batch, served)
+        names += [store.get_image_info(key)["name"] for key in store.studies]
+    assert len(set(names)) == 6
 
 
 def test_a_mask_is_kept_for_a_row_whose_class_the_model_lacks(case, served, tmp_path):

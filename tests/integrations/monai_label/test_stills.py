@@ -1,5 +1,6 @@
 """`sonocad label` with a gss run, on PNG, JPEG and DICOM stills."""
 
+import hashlib
 import json
 import shutil
 import time
@@ -164,7 +165,7 @@ def test_bad_corrections_are_refused_with_the_reason(client, made, tmp_path):
     assert client.info()["datastore"]["completed"] == 0
 
 
-def test_the_most_uncertain_study_comes_next_and_a_saved_one_never(client, made):
+def test_the_most_uncertain_study_comes_next_and_a_saved_one_never(server, client, made):
     doubts = {
         key: entropy([float(row["p_benign"]), float(row["p_malignant"])], base=2) for key, row in made.wanted.items()
     }
@@ -174,6 +175,8 @@ def test_the_most_uncertain_study_comes_next_and_a_saved_one_never(client, made)
     assert [sample["id"] for sample in samples] == [*others, others[0]]
     assert samples[0]["uncertainty"] == pytest.approx(doubts[others[0]], abs=1e-6)
     assert sitk.ReadImage(samples[0]["path"]).GetSize() == (64, 48, 1)
+    download = server.request("GET", "/datastore/image?" + urlencode({"image": samples[0]["id"]}))[1]
+    assert samples[0]["checksum"] == f"SHA256:{hashlib.sha256(download).hexdigest()}"
 
 
 def test_eight_clients_get_their_own_answers_while_one_sends_a_broken_file(server, made):

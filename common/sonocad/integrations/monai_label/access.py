@@ -43,7 +43,8 @@ class Access:
         return (self.share.casefold(),) if self.share else LOOPBACK
 
     def url(self, port: int) -> str:
-        return f"http{'s' * self.encrypted}://{f'[{self.host}]' if ':' in self.host else self.host}:{port}"
+        address = f"[{self.host}]" if ":" in self.host else self.host
+        return f"{'https' if self.encrypted else 'http'}://{address}:{port}"
 
 
 def _is_wildcard(host: str) -> bool:

@@ -19,7 +19,7 @@ from sonocad import __version__
 from sonocad.cohort import Case
 from sonocad.errors import Refusal
 from sonocad.exits import exit_status
-from sonocad.files import read_json
+from sonocad.files import file_digest, read_json
 from sonocad.images import read_header
 from sonocad.inference import Prediction
 from sonocad.integrations.monai_label.datastore import Datastore
@@ -42,7 +42,7 @@ _STRATEGIES = {"uncertain": "The study that the model last used is least sure of
 
 
 class SonocadApp(MONAILabelApp):
-    """The endpoints call it one request at a time. To train, MONAI Label makes a second one in another process."""
+    """Answers the endpoints, one request at a time. To train, MONAI Label makes a second app in another process."""
 
     def __init__(self, app_dir: str, studies: str, conf: Mapping[str, str]) -> None:
         self.folder = LabelFolder(Path(app_dir))
@@ -55,7 +55,8 @@ class SonocadApp(MONAILabelApp):
     def _serve(self, studies: Path, conf: Mapping[str, str]) -> None:
         self._url = guard_server(conf.get("share"))
         start = Path(self.folder.app["model"])
-        if studies.is_dir() and (problems := self.folder.problems(model=start, studies=studies)):
+        problems = self.folder.problems(model=start, studies=studies) if studies.is_dir() else []
+        if problems:
             raise Refusal(problems)
         self._lock = self.folder.claim()
         self._models = {START: ServedModel(start)}
@@ -68,7 +69,7 @@ class SonocadApp(MONAILabelApp):
         return Datastore(self.folder, Path(self.studies), self._models[START])
 
     def _load_sessions(self, load: bool = False) -> None:
-        """Their endpoints are closed."""
+        """Load no sessions, since their endpoints are closed."""
 
     def on_init_complete(self) -> None:
         logger.info("Whatever MONAI Label has printed above, requests from other web origins are refused.")
@@ -102,14 +103,15 @@ class SonocadApp(MONAILabelApp):
                 self._models[RETRAINED] = ServedModel(run)
             except Refusal as refusal:  # The starting model can still serve.
                 logger.warning("%s", refusal)
-            if outdated := self._rankings.pop(RETRAINED, None):
-                outdated.cancelled = True
+            if RETRAINED in self._rankings:
+                self._rankings.pop(RETRAINED).cancelled = True
 
     def infer(self, request: Mapping[str, Any], datastore: Any = None) -> dict[str, Any]:
         store: Datastore = self._datastore
         upload, outline = store.upload(request["image"]), store.upload(request.get("label"))
         with store.answering(upload, outline):
-            if (name := str(request["model"]).removesuffix(WITH_REGION)) not in self._models:
+            name = str(request["model"]).removesuffix(WITH_REGION)
+            if name not in self._models:
                 raise HTTPException(404, f"There is no such model. Ask for {' or '.join(self._models)}.")
             model = self._models[name]
             case = _uploaded_case(upload) if upload else store.study(request["image"])
@@ -132,9 +134,10 @@ class SonocadApp(MONAILabelApp):
         return {"file": file and str(file), "params": model.describe(case, prediction) | {"label_names": SEGMENT}}
 
     def next_sample(self, request: Mapping[str, Any]) -> dict[str, Any]:
-        """Studies that nobody has been handed come first, and among them those that came without an annotation."""
+        """Choose the next study. Those that nobody was given come first, and among them those with no annotation."""
         store: Datastore = self._datastore
-        if (strategy := str(request["strategy"])) not in _STRATEGIES:
+        strategy = str(request["strategy"])
+        if strategy not in _STRATEGIES:
             raise HTTPException(404, f"There is no such strategy. Ask for {' or '.join(_STRATEGIES)}.")
         model = self._models[self._last_used]
         waiting = [case for key, case in store.studies.items() if key not in store.corrections.saved and not case.fault]
@@ -148,12 +151,20 @@ class SonocadApp(MONAILabelApp):
         for case in sorted(waiting, key=urgency):
             self._handed_out[case.name] = time.time()
             with suppress(HTTPException):  # its pixels are damaged
-                found = {"id": case.name, "path": store.get_image_uri(case.name), "uncertainty": scores.get(case.name)}
-                return found | {"ranked": sum(case.name in scores for case in waiting), "waiting": len(waiting)}
+                view = store.get_image_uri(case.name)
+                return {
+                    "id": case.name,
+                    "path": view,
+                    # 3D Slicer checks its download, or the copy in its cache, against this.
+                    "checksum": f"SHA256:{file_digest(Path(view))}",
+                    "uncertainty": scores.get(case.name),
+                    "ranked": sum(other.name in scores for other in waiting),
+                    "waiting": len(waiting),
+                }
         return {}
 
     def _scores(self, waiting: list[Case]) -> dict[str, float | None]:
-        """Those of the model last used, as far as they are known. Only the first request waits for them."""
+        """Give the uncertainties known so far, of the model last used. Only the first request waits for them."""
         name = self._last_used
         if name not in self._rankings:
             self._rankings[name] = Ranking(self._models[name], waiting)
@@ -174,7 +185,7 @@ def _or_exit(job: Callable[[], Any]) -> None:
 
 
 def _kinds(model: ServedModel) -> dict[str, str]:
-    """Viewers choose their tool by a model's type, and offer points and a box only for "deepgrow"."""
+    """Give the model's types, by the suffix of its name. Viewers offer points and a box only for "deepgrow"."""
     if not model.draws:
         return {"": "classification"}
     return {"": "segmentation"} | ({WITH_REGION: "deepgrow"} if model.takes_region else {})
@@ -192,7 +203,7 @@ def _model_info(model: ServedModel, kind: str) -> dict[str, Any]:
 
 
 def _uploaded_case(path: Path) -> Case:
-    """Of a cine, the middle frame."""
+    """Make a case of an upload. Of a cine, it takes the middle frame."""
     check_upload(path)
     header = read_header(path)
     frame = header.frames // 2 if header.frames > 1 else None
@@ -204,7 +215,7 @@ def _annotated(case: Case, model: ServedModel) -> bool:
 
 
 def _filled_box(case: Case, prediction: Prediction) -> np.ndarray:
-    """A detection as a mask, which a viewer can correct. Training takes the box back from it."""
+    """Draw a detection as a mask, which a viewer can correct. Training takes the box back from it."""
     mask = np.zeros(read_header(case.image).shape, bool)
     x0, y0, x1, y1 = prediction.box or (0, 0, 0, 0)
     mask[y0:y1, x0:x1] = True

@@ -15,13 +15,12 @@ from sonocad.cohort.case import DOTS
 from sonocad.cohort.inspection import bounding_box
 from sonocad.cohort.tables.cells import plain
 from sonocad.cohort.tables.table import column_key
-from sonocad.csv_file import write_csv
 from sonocad.errors import ImageError, Refusal
 from sonocad.files import atomic, write_json
 from sonocad.images import read_header, write_mask, write_volume_mask
 from sonocad.integrations.monai_label.exchange import check_upload, read_annotation
 from sonocad.integrations.monai_label.folder import LabelFolder, scan_digest
-from sonocad.integrations.monai_label.regions import loosely, with_region
+from sonocad.integrations.monai_label.regions import with_margin, with_region
 from sonocad.integrations.monai_label.served import ServedModel
 from sonocad.runs.record import recorded_options
 
@@ -29,14 +28,15 @@ LONGEST_TEXT = 200
 
 
 class Corrections:
-    """Each study's saved `mask`, `box`, `label`, `patient`, `roi` and `frame`, which go before those in cases.csv."""
+    """Each study's saved `mask`, `box`, `label`, `patient`, `roi` and `frame`. They override those in cases.csv."""
 
     def __init__(self, folder: LabelFolder, studies: Mapping[str, Case], model: ServedModel) -> None:
         self.folder = folder
         self.studies = studies
         self.model = model
         self.saved = folder.read_corrections()
-        if problems := folder.misfits(studies, volumes=model.takes_volumes):
+        problems = folder.changed_scans(studies, volumes=model.takes_volumes)
+        if problems:
             raise Refusal(problems)
         # Columns that the model reads under one of our names. They would hold what has since been corrected.
         self._renamed = set(map(column_key, recorded_options(model.folder).named.values()))
@@ -46,11 +46,8 @@ class Corrections:
     def save(self, case: Case, upload: Path | None, params: Mapping[str, Any]) -> None:
         """Save a mask, a diagnosis or both. `case` is the study with the region that was last used on it."""
         case = with_region(case, params, volumes=self.model.takes_volumes)
-        entry: dict[str, Any] = {}
-        if diagnosis := self._diagnosis(params):
-            entry["label"] = diagnosis
-        if patient := _text(params, "patient"):
-            entry["patient"] = patient
+        typed = {"label": self._diagnosis(params), "patient": _text(params, "patient")}
+        entry: dict[str, Any] = {name: text for name, text in typed.items() if text}
         mask = self._read(case, upload) if upload else None
         # A viewer must send a mask even with a mere diagnosis. If the model draws nothing, blank is not "no lesion".
         if mask is not None and (mask.any() or self.model.draws):
@@ -62,7 +59,7 @@ class Corrections:
             raise Refusal(f"There is nothing to save for {case.name}. Send a mask or a `diagnosis`.")
         # An earlier mask keeps the region and the slice that it was drawn in.
         if self.model.takes_region and ("mask" in entry or not self.corrected(case.name).has_mask):
-            entry |= {name: value for name in ("roi", "frame") if (value := getattr(case, name)) is not None}
+            entry |= {name: getattr(case, name) for name in ("roi", "frame") if getattr(case, name) is not None}
         entry["scan"] = scan_digest(self.studies[case.name], volumes=self.model.takes_volumes)
         self.saved[case.name] = self.saved.get(case.name, {}) | entry
         self._write()
@@ -74,7 +71,8 @@ class Corrections:
     def corrected(self, key: str) -> Case:
         case, entry = self._earlier[key], dict(self.saved.get(key, {}))
         entry.pop("scan", None)
-        if mask := entry.pop("mask", None):
+        mask = entry.pop("mask", None)
+        if mask:
             entry |= {"masks": (self.folder.path / mask,), "dotted": False}
         return replace(case, **entry)
 
@@ -86,9 +84,10 @@ class Corrections:
         return read_annotation(drawn, volumes=self.model.takes_volumes)
 
     def _diagnosis(self, params: Mapping[str, Any]) -> str | None:
-        """Never the model's own guess: the `diagnosis`, or else the class that a viewer's segment is named after."""
+        """Read the `diagnosis`, or else the class that a viewer's segment is named after. It is never the model's."""
         task = self.model.task
-        if given := _text(params, "diagnosis"):
+        given = _text(params, "diagnosis")
+        if given:
             if task.classes and not task.find(given):
                 raise Refusal(f"The diagnosis {given!r} is none of the model's classes: {', '.join(task.classes)}.")
             return task.find(given) or given
@@ -99,20 +98,21 @@ class Corrections:
         return next(iter(named), None)
 
     def _on_the_lesion(self, case: Case, mask: np.ndarray) -> Case:
-        """With a slice that shows the lesion, and a region around it if the model cannot do without."""
+        """Give the case a slice that shows the lesion, and a region around it if the model needs one."""
         if mask.ndim == 3 and mask.any() and not mask[case.frame].any():
             case = replace(case, frame=int(mask.sum((1, 2)).argmax()))
         box = bounding_box(np.asarray(mask.any(0)) if mask.ndim == 3 else mask)
         if box and not case.roi and self.model.config.region == "required":
-            case = replace(case, roi=loosely(box, mask.shape[-2:]))
+            case = replace(case, roi=with_margin(box, mask.shape[-2:]))
         return case
 
     def _store(self, mask: np.ndarray, case: Case) -> str:
-        """Named by its content, so that a later correction changes nothing under a running or finished training."""
+        """Write a mask under a name made from its content, so a later correction changes no earlier training."""
         digest = hashlib.sha256(case.name.encode() + mask.tobytes()).hexdigest()[:16]
         name = f"masks/{digest}.{'nii.gz' if mask.ndim == 3 else 'png'}"
         if not (self.folder.path / name).is_file():
-            (whole := self.folder.scratch / name).parent.mkdir(parents=True, exist_ok=True)
+            whole = self.folder.scratch / name
+            whole.parent.mkdir(parents=True, exist_ok=True)
             if mask.ndim == 3:
                 write_volume_mask(whole, mask, image=case.image)
             else:
@@ -122,7 +122,7 @@ class Corrections:
         return name
 
     def _with_one_label(self, case: Case) -> Case:
-        """One table has one `mask_value`, so masks that hold several labels are stored again with the wanted one."""
+        """Store the wanted label of a mask that holds several, since one table has only one `mask_value`."""
         if case.mask_value is None or not case.masks or case.fault:
             return case
         try:
@@ -142,7 +142,7 @@ class Corrections:
         by_patient = any(case.patient for case in cases)
         rows = [self._row(case, by_patient=by_patient) for case in cases]
         columns = dict.fromkeys(["image", "mask", "label", *(name for row in rows for name in row)])
-        write_csv(self.folder.table, [list(columns), *([row.get(name) for name in columns] for row in rows)])
+        self.folder.write_table([list(columns), *([row.get(name) for name in columns] for row in rows)])
 
     def _row(self, case: Case, *, by_patient: bool) -> dict[str, Any]:
         # Training reads DICOM's identifiers itself only where no row names a patient.
@@ -165,7 +165,8 @@ class Corrections:
 
 
 def _text(params: Mapping[str, Any], name: str) -> str | None:
-    if (given := params.get(name)) is None:
+    given = params.get(name)
+    if given is None:
         return None
     if not isinstance(given, str | int) or len(str(given)) > LONGEST_TEXT:
         raise Refusal(f"`{name}` must be text of at most {LONGEST_TEXT} characters.")

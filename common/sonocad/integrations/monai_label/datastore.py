@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 import tempfile
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,7 +26,7 @@ _MOST_VIEWS = 32
 
 
 class Datastore:
-    """A client names a study by its key. Nothing that it sends is ever taken for a path."""
+    """Serves studies and saves labels. A client names a study by its key, which is never taken for a path."""
 
     def __init__(self, folder: LabelFolder, studies: Path, model: ServedModel) -> None:
         self.model = model
@@ -35,6 +36,7 @@ class Datastore:
             scratch.mkdir(mode=0o700, parents=True)
         # MONAI Label puts uploads in the temporary folder. With one of our own, they can be told from other files.
         tempfile.tempdir = str(self.uploads)
+        self._session = uuid.uuid4().hex
         self.studies = list_studies(studies, model.config)
         self.corrections = Corrections(folder, self.studies, model)
         self.last_regions: dict[str, Case] = {}
@@ -46,7 +48,7 @@ class Datastore:
         return self.studies[key]
 
     def upload(self, name: Any) -> Path | None:
-        """The file, if `name` is that of an upload."""
+        """Give the uploaded file of that name, or None if `name` is not an upload."""
         path = Path(str(name))
         return path if path.parent == self.uploads and path in self.uploads.iterdir() and path.is_file() else None
 
@@ -83,18 +85,16 @@ class Datastore:
         return [{"image": key, "label": key} for key in self.studies if key in self.corrections.saved]
 
     def get_image_info(self, key: str) -> dict[str, Any]:
-        # 3D Slicer saves a download under `name`, and goes by its extension.
-        name = "".join(sign if sign.isalnum() else "_" for sign in key)
-        return {"name": f"{name[-100:]}.nrrd", "error": self.study(key).fault}
+        return {"name": self._view_name(key), "error": self.study(key).fault}
 
     def update_image_info(self, key: str, info: Mapping[str, Any]) -> None:
-        """MONAI Label notes here who was handed a study. The app keeps its own list."""
+        """MONAI Label notes here who was given a study. The app keeps its own list."""
 
     def get_image_uri(self, key: str) -> str:
         case = self.study(key)
         for old in sorted(self._views.iterdir(), key=lambda file: -file.stat().st_mtime_ns)[_MOST_VIEWS:]:
             old.unlink()
-        path = self._views / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.nrrd"
+        path = self._views / self._view_name(key)
         with self.answering():
             if case.fault:
                 raise Refusal(case.fault)
@@ -112,7 +112,8 @@ class Datastore:
         return {"diagnosis": case.label, "roi": case.roi, "frame": case.frame}
 
     def save_label(self, key: str, file: str | None, tag: str, params: Any) -> str:
-        with self.answering(upload := self.upload(file)):
+        upload = self.upload(file)
+        with self.answering(upload):
             case = self.last_regions.get(key) or self._as_saved(key)
             if tag != TAG:
                 raise Refusal(f"Only labels tagged {TAG!r} are kept. Leave the tag out.")
@@ -130,6 +131,14 @@ class Datastore:
     def remove_label(self, key: str, tag: str) -> None:
         self._saved(key, tag)
         self.corrections.remove(key)
+
+    def _view_name(self, key: str) -> str:
+        """Give a file name that no other study has, in this or any other start of a server.
+
+        3D Slicer keeps each download under this name, and opens that file again if a later study has the same name.
+        """
+        readable = "".join(sign if sign.isalnum() else "_" for sign in key)
+        return f"{readable[-50:]}-{hashlib.sha256((self._session + key).encode()).hexdigest()[:12]}.nrrd"
 
     def _as_saved(self, key: str) -> Case:
         study, saved = self.study(key), self.corrections.corrected(key)

@@ -33,6 +33,7 @@ _IMPORTED = (
     "fastapi>=0.110.2,<0.171",
     "girder-client>=3.2.3",
     "httpx>=0.27",
+    "legacy-cgi; python_version >= '3.13'",  # for MONAI Label's client
     "passlib>=1.7.4",
     "psutil",
     "pydantic-settings>=2.2.1",
@@ -62,10 +63,11 @@ def requirements() -> list[str]:
 
 
 def environment_python(parent: Path) -> Path:
-    """The interpreter of the environment under `parent`, which is made unless a finished one is there."""
+    """Give the interpreter of the environment under `parent`, and build it unless a finished one is there."""
     key = repr((MONAI_LABEL, requirements(), _NEVER_CALLED, sys.version, _layer()))
     folder = parent.absolute() / hashlib.sha256(key.encode()).hexdigest()[:12]
-    python, finished = venv_path(folder, "scripts") / f"python{'.exe' * (os.name == 'nt')}", folder / "finished"
+    python = venv_path(folder, "scripts") / ("python.exe" if os.name == "nt" else "python")
+    finished = folder / "finished"
     parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")):
         if finished.is_file() and python.is_file():
@@ -83,18 +85,19 @@ def venv_path(folder: Path, name: str) -> Path:
 
 
 def _layer() -> str:
-    """A .pth file that appends the caller's packages, with what their own .pth files add."""
+    """Give the text of a .pth file that appends the caller's packages, with what their own .pth files add."""
     folders = [*([site.getusersitepackages()] if site.ENABLE_USER_SITE else []), *site.getsitepackages()]
     folders.append(str(Path(sonocad.__file__).resolve().parents[1]))
     return "".join(f"import site; site.addsitedir({folder!a})\n" for folder in folders)
 
 
 def _build(folder: Path, python: Path) -> None:
-    unsuitable = "Install sonocad under a Python that has venv and pip, best 3.11, or name a place with --environment."
-    _run([sys.executable, "-m", "venv", *["--without-pip"] * bool(find_spec("pip")), str(folder)], unsuitable)
+    unsuitable = "Install sonocad under a Python that has venv and pip, or name a place with --environment."
+    options = ["--without-pip"] if find_spec("pip") else []  # The caller's pip serves, if there is one.
+    _run([sys.executable, "-m", "venv", *options, str(folder)], unsuitable)
     packages = venv_path(folder, "purelib")
     (packages / "sonocad-layer.pth").write_text(_layer(), encoding="ascii")
-    install = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    install = [str(python), "-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--no-compile"]
     for wanted in requirements(), ["--no-deps", "--ignore-installed", MONAI_LABEL]:
         _run([*install, *wanted], "Check that pip reaches a package index, and give the command again.")
     for name in _NEVER_CALLED:

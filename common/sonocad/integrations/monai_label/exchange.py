@@ -14,13 +14,13 @@ import SimpleITK as sitk
 
 from sonocad.cohort import Case
 from sonocad.errors import Refusal
-from sonocad.images import load_image, load_volume, read_header, write_mask
+from sonocad.images import itk_files, load_image, load_volume, read_header, write_mask
 from sonocad.images.formats import format_of
 from sonocad.images.grid import affine_from_lps
 from sonocad.images.load import decode_once
-from sonocad.transforms.load import given_spacing, reference_mask, reference_volume
+from sonocad.transforms.load import reference_mask, reference_volume
 
-MASK_FORMATS = (".png", ".nii.gz", ".nrrd")
+_VOLUME_FORMATS = (".nii.gz", ".nrrd")
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -30,14 +30,14 @@ def is_whole(case: Case, *, volumes: bool) -> bool:
 
 
 def write_view(path: Path, case: Case, *, volumes: bool) -> None:
-    """The study as NRRD, without any of its file's identifiers."""
+    """Write the study as NRRD, without any of its file's identifiers."""
     whole = is_whole(case, volumes=volumes)
     pixels = load_volume(case.image).pixels if whole else load_image(case.image, case.frame).display()[:, None]
     _write_nrrd(path, np.moveaxis(pixels, 0, -1) if len(pixels) > 1 else pixels[0], _affine(case, whole=whole))
 
 
 def write_result(path: Path, mask: np.ndarray, case: Case) -> None:
-    """A PNG has 0 and 255. The other formats have 0 and 1, since viewers take the value for a segment's number."""
+    """Write a mask: 0 and 255 in a PNG, else 0 and 1, since viewers take the value for a segment's number."""
     if path.suffix == ".png":
         return write_mask(path, mask, simulated=case.simulated)
     voxels, affine = mask.reshape(-1, *mask.shape[-2:]).astype(np.uint8), _affine(case, whole=mask.ndim == 3)
@@ -51,20 +51,23 @@ def write_result(path: Path, mask: np.ndarray, case: Case) -> None:
 def result_format(asked: Any, case: Case, mask: np.ndarray) -> str:
     if not asked:
         return ".nii.gz" if mask.ndim == 3 or format_of(case.image) in ("nifti", "nrrd") else ".png"
-    if asked not in (formats := MASK_FORMATS[mask.ndim == 3 :]):
+    formats = _VOLUME_FORMATS if mask.ndim == 3 else (".png", *_VOLUME_FORMATS)
+    if asked not in formats:
         raise Refusal(f"This mask cannot be kept whole as {str(asked)[:20]!r}. Ask for {' or '.join(formats)}.")
     return asked
 
 
 def read_annotation(case: Case, *, volumes: bool) -> np.ndarray:
-    """A case's masks as one boolean array: of all slices, if they cover a volume."""
+    """Read a case's masks as one boolean array: of all slices, if they cover a volume."""
     scan = load_image(case.image, case.frame)
     whole = reference_volume(case, scan) if is_whole(case, volumes=volumes) else None
     return reference_mask(case, scan) if whole is None else whole
 
 
 def check_upload(path: Path) -> None:
-    # An NRRD header may name any file on the server as its pixels.
+    """Refuse an upload that could name another file on the server as its pixels."""
+    if format_of(path) in ("metaimage", "video"):
+        raise Refusal("Videos and MetaImage files cannot be uploaded. Send PNG, DICOM, NIfTI or NRRD.")
     if format_of(path) == "nrrd" and re.search(rb"(?i)[\r\n]data ?file:", path.read_bytes()):
         raise Refusal("This NRRD keeps its pixels in another file. Send it as one .nrrd file.")
 
@@ -73,7 +76,7 @@ def _affine(case: Case, *, whole: bool) -> np.ndarray:
     image = decode_once(case.image)
     if image.affine is not None and (whole or image.header.frames == 1):
         return np.array(image.affine)
-    row, column = (given_spacing(image.header.spacing, case.spacing_mm) or (1, 1))[-2:]
+    row, column = (image.header.spacing_with(case.spacing_mm) or (image.header.aspect, 1))[-2:]
     return affine_from_lps(np.diag([column, row, 1.0]), np.zeros(3))
 
 
@@ -84,4 +87,5 @@ def _write_nrrd(path: Path, voxels: np.ndarray, affine: np.ndarray) -> None:
     image.SetSpacing(spacing.tolist())
     image.SetDirection((lps[:3, :3] / spacing).ravel().tolist())
     image.SetOrigin(lps[:3, 3].tolist())
-    sitk.WriteImage(image, str(path), useCompression=True, compressionLevel=1)
+    with itk_files.writable(path) as name:
+        sitk.WriteImage(image, name, useCompression=True, compressionLevel=1)

@@ -1,5 +1,8 @@
 """The folder that holds all that labelling writes. MONAI Label knows it as the app's folder."""
 
+import logging
+import threading
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +13,15 @@ from filelock import BaseFileLock, FileLock, Timeout
 from sonocad.bundle.run_format import RECORD
 from sonocad.cohort import Case
 from sonocad.cohort.inspection import array_digest
+from sonocad.csv_file import write_csv
 from sonocad.errors import ImageError, Refusal
 from sonocad.files import read_json, write_json
 from sonocad.images import load_image
 from sonocad.integrations.monai_label.exchange import is_whole
+
+logger = logging.getLogger(__name__)
+
+RETRY_SECONDS = 1.0
 
 _MAIN = (
     '"""For `monailabel start_server --app` with this folder."""\n\n'
@@ -22,20 +30,26 @@ _MAIN = (
 
 
 def scan_digest(case: Case, *, volumes: bool) -> str | None:
-    """Of the pixels, so that anonymising a file again changes nothing. None if it cannot be read."""
+    """Hash a scan's pixels, which stay the same if it is anonymised again. Gives None if it cannot be read."""
     try:
         return array_digest(load_image(case.image, None if is_whole(case, volumes=volumes) else case.frame).display())
     except ImageError:
         return None
 
 
-@dataclass(frozen=True)
+@dataclass
 class LabelFolder:
     path: Path
+    _retry: threading.Thread | None = None
 
     @property
     def table(self) -> Path:
         return self.path / "labels.csv"
+
+    @property
+    def _waiting_table(self) -> Path:
+        """The newest table, until it can take the place of `table`."""
+        return self.path / "labels.csv.new"
 
     @property
     def corrections(self) -> Path:
@@ -59,27 +73,59 @@ class LabelFolder:
     def read_corrections(self) -> dict[str, dict[str, Any]]:
         return read_json(self.corrections) if self.corrections.is_file() else {}
 
-    def misfits(self, studies: Mapping[str, Case], *, volumes: bool) -> list[str]:
-        """A problem if other scans have taken the names of corrected ones, as each day's `1.png` does."""
+    def write_table(self, rows: Sequence[Sequence[object]]) -> None:
+        """Replace labels.csv. Windows forbids that while Excel has it open, so it is then tried until it succeeds."""
+        write_csv(self._waiting_table, rows)
+        if not self._replace_table():
+            logger.warning("%s is open in another program. Labels are saved, and it gets them once closed.", self.table)
+            self._retry = threading.Thread(target=self._keep_trying, daemon=True)
+            self._retry.start()
+
+    def _keep_trying(self) -> None:
+        # Only the newest thread goes on.
+        while self._retry is threading.current_thread() and not self._replace_table():
+            time.sleep(RETRY_SECONDS)
+
+    def _replace_table(self) -> bool:
+        try:
+            self._waiting_table.replace(self.table)
+        except PermissionError:
+            return False
+        except FileNotFoundError:  # Another thread has done it.
+            pass
+        return True
+
+    def newest_table(self) -> bytes:
+        """Read the table with every saved label, even if labels.csv could not be replaced yet."""
+        try:
+            return self._waiting_table.read_bytes()
+        except FileNotFoundError:
+            return self.table.read_bytes()
+
+    def changed_scans(self, studies: Mapping[str, Case], *, volumes: bool) -> list[str]:
+        """Give a problem if other scans have taken the names of corrected ones, as each day's `1.png` does."""
         changed = [
             key
             for key, entry in self.read_corrections().items()
             if key in studies and scan_digest(studies[key], volumes=volumes) not in (entry["scan"], None)
         ]
+        if not changed:
+            return []
         return [
-            f"{self.path} holds labels for other scans of the same names: {len(changed)}, such as {key}. Name another "
-            "folder with -o, or put the labelled scans back and give the new ones a subfolder."
-            for key in changed[:1]
+            f"{self.path} holds labels for other scans of the same names: {len(changed)}, such as {changed[0]}. Name "
+            "another folder with -o, or put the labelled scans back and give the new ones a subfolder."
         ]
 
     def problems(self, *, model: Path, studies: Path) -> list[str]:
-        if inside := [other for other in (studies, model) if self.path.is_relative_to(other.resolve())]:
-            return [f"The labels would go inside {inside[0]}, which is left as it is. Name another folder with -o."]
+        for other in studies, model:
+            if self.path.is_relative_to(other.resolve()):
+                return [f"The labels would go inside {other}, which is left as it is. Name another folder with -o."]
         if not self._app_file.is_file():
             taken = self.path.exists() and (self.path.is_file() or any(self.path.glob("[!.]*")))
-            return [f"{self.path} holds other files. Name a new folder for the labels with -o."] * taken
+            return [f"{self.path} holds other files. Name a new folder for the labels with -o."] if taken else []
         # Its table would lose the other folder's rows. A moved folder is fine.
-        if (earlier := Path(self.app["studies"])).is_dir() and not earlier.samefile(studies):
+        earlier = Path(self.app["studies"])
+        if earlier.is_dir() and not earlier.samefile(studies):
             return [f"{self.path} holds the labels of {earlier}. Name another folder with -o."]
         return []
 
@@ -101,7 +147,7 @@ class LabelFolder:
         return lock
 
     def rounds(self) -> tuple[Path | None, Path]:
-        """The run of the last finished retraining, and the folder for the next."""
+        """Give the run of the last finished retraining, and the folder for the next."""
         numbers = (record.parent.name.removeprefix("round-") for record in self.path.glob(f"round-*/{RECORD}"))
         last = max((int(number) for number in numbers if number.isdecimal()), default=0)
         return self.path / f"round-{last}" if last else None, self.path / f"round-{last + 1}"

@@ -1,4 +1,4 @@
-"""What stands between the network and MONAI Label's endpoints."""
+"""The checks that every request passes before it reaches MONAI Label's endpoints."""
 
 import asyncio
 import inspect
@@ -62,7 +62,9 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             await send({"type": "websocket.close"})
-        elif answer := await self._answer(Request(scope, receive)):
+            return
+        answer = await self._answer(Request(scope, receive))
+        if answer:
             await answer(scope, receive, send)
         elif scope["method"] == "POST" and scope["path"].startswith("/train"):
             # MONAI Label would put a client's `bundle_path` on the training process's PYTHONPATH.
@@ -71,7 +73,7 @@ class Guard:
             await self.app(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response | None:
-        """The guard's own answer, or None for a request that may pass."""
+        """Give the guard's own answer, or None for a request that may pass."""
         headers, route = request.headers, f"{request.method} {request.scope['path']}"
         host = headers.get("host", "").casefold()
         if re.sub(r":\d+$", "", host).strip("[]") not in self.access.names:

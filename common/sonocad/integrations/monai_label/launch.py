@@ -27,7 +27,7 @@ logger = logging.getLogger(__name__)
 def set_up(
     name: str, studies: Path, output: Path | None, *, overlays: Sequence[str], settings: Mapping[str, Any]
 ) -> LabelFolder:
-    """The app's folder, for a model and studies that have been seen to open."""
+    """Check that the model and the studies open, and write the app's folder."""
     model, studies = locate_bundle(name), studies.resolve()
     if not model.is_relative_to(READY):
         logger.info("A bundle's config can run any code. Serve only models that you made or trust.")
@@ -42,11 +42,12 @@ def set_up(
         served = ServedModel(model, download=True)
     listed = list_studies(studies, served.config)
     faults = [f"{case.where}: {case.fault}" for case in listed.values() if case.fault]
-    if problems := [
+    problems = [
         *training_config(model, overlays, settings).problems,
         *folder.problems(model=model, studies=studies),
-        *folder.misfits(listed, volumes=served.takes_volumes),
-    ]:
+        *folder.changed_scans(listed, volumes=served.takes_volumes),
+    ]
+    if problems:
         raise Refusal(problems)
     if faults:
         logger.warning("%d studies cannot be used. The first: %s", len(faults), faults[0])
@@ -55,7 +56,7 @@ def set_up(
 
 
 def network_options(access: Access, port: int, certificate: Path | None, key: Path | None) -> list[str]:
-    """Options for `monailabel start_server`, which would itself report a fault in them only with a traceback."""
+    """Check and give the options for `monailabel start_server`, which would show a fault only as a traceback."""
     options = ["--host", access.host, "--port", str(port), *(["--conf", "share", access.share] if access.share else [])]
     if certificate or key:
         try:
@@ -88,7 +89,7 @@ def show(command: Sequence[str]) -> None:
 
 
 def serve(command: list[str], folder: LabelFolder) -> int:
-    """MONAI Label reads settings from its working directory and trains with it on the path, so that is our folder."""
+    """Run the server in the app's folder, since MONAI Label reads settings and code from its working directory."""
     os.chdir(folder.path)
     sys.stdout.flush()
     if os.name != "nt":

@@ -12,13 +12,13 @@ from sonocad.images import read_header
 from sonocad.transforms.window import widen
 
 MARGIN = 0.2
-"""Around a lesion's own box, as a share of its size: about what a hand leaves when it drags a region."""
+"""The space around a lesion's box, as a share of its size. A region dragged by hand has about this much."""
 _AROUND_ONE_POINT = 1 / 3
 _LEAST_ASPECT = 0.75
 
 
 def with_region(case: Case, request: Mapping[str, Any], *, volumes: bool) -> Case:
-    """The case with the request's box, or else a box around its points. Without either, it keeps its own.
+    """Give the case the request's box, or else a box around its points. Without either, it keeps its own region.
 
     With `volumes`, a viewer shows a volume whole, so the region's depth says on which slice it lies.
     """
@@ -41,14 +41,14 @@ def with_region(case: Case, request: Mapping[str, Any], *, volumes: bool) -> Cas
     return replace(case, roi=roi)
 
 
-def loosely(box: Box, shape: tuple[int, int]) -> Box:
+def with_margin(box: Box, shape: tuple[int, int]) -> Box:
     return widen(box, shape, margin=(MARGIN, MARGIN))
 
 
 def _around(points: np.ndarray, shape: tuple[int, int]) -> Box:
-    """One point marks a lesion's middle, and more mark its edge. Two may give its diameter in one direction only."""
+    """Make a region from clicks. One point marks the middle of a lesion, and several mark its edge."""
     start, end = points.min(0), points.max(0) + 1
-    across = (end - start).max()
+    across = (end - start).max()  # Two points may give the diameter in one direction only.
     side = across * _LEAST_ASPECT * (1 + 2 * MARGIN) if across > 1 else min(shape) * _AROUND_ONE_POINT
     return widen([*start, *end], shape, margin=(MARGIN, MARGIN), least=(side, side))
 

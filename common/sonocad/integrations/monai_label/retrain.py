@@ -1,7 +1,6 @@
 """Retraining: `sonocad train` with the starting model's own config, into a new run."""
 
 import logging
-import shutil
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -24,8 +23,8 @@ SUMMARY = "retraining.json"
 
 
 def training_config(model: Path, overlays: Sequence[str], settings: Mapping[str, Any]) -> Config:
-    """The config that `model` was trained with, on all folds of a table whose masks hold one label."""
-    in_place = [model / MODEL_SETTINGS] * (model / MODEL_SETTINGS).is_file()
+    """Load the config that `model` was trained with, on all folds of a table whose masks hold one label."""
+    in_place = [model / MODEL_SETTINGS] if (model / MODEL_SETTINGS).is_file() else []
     overrides = {"folds": "all", **settings, "mask_value": None}
     return Config.load(model, "train", overlays=[*in_place, *overlays], overrides=overrides)
 
@@ -35,7 +34,8 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
     app, (_, run) = folder.app, folder.rounds()
     start = Path(app["model"])
     # Annotators may go on saving meanwhile.
-    table = Path(shutil.copyfile(folder.table, run.with_suffix(".csv")))
+    table = run.with_suffix(".csv")
+    table.write_bytes(folder.newest_table())
     if not read_table(table, key_columns=["image"]).rows:
         raise Refusal("No label has been saved yet, so there is nothing to train on.")
     labels = {case.label for case in read_cohort(table).cases if case.label}
@@ -50,7 +50,8 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
         if not all("`start_from`" in problem for problem in refusal.problems):
             raise
         logger.info("The starting model cannot be fine-tuned on these scans, so the new one learns from them alone.")
-        train(config := config.updated({"start_from": None}))
+        config = config.updated({"start_from": None})
+        train(config)
     metrics = read_json(run / "metrics.json")
     summary = {
         "run": run.name,
@@ -68,7 +69,7 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
 
 
 def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, float | None] | None:
-    """None unless the model can be tested on as many `images` as the new one was."""
+    """Evaluate the starting model. Gives None unless it can be tested on as many `images` as the new one was."""
     # The table's masks hold one label, whichever the model's own table had.
     mask_value = None if recorded_options(model).mask_value is None else 1
     merged = {case.label: case.label for case in read_cohort(table).cases if case.label}  # already, so not again

@@ -19,7 +19,7 @@ from sonocad.workflows.regions import find_regions, unsuitable_inputs
 
 
 class ServedModel:
-    """Unless it may `download`, it takes any pretrained backbone from the cache and contacts nothing."""
+    """A loaded model. Without `download`, its pretrained backbone must be in the cache, and nothing is contacted."""
 
     def __init__(self, folder: Path, *, download: bool = False) -> None:
         self.folder = folder
@@ -36,14 +36,15 @@ class ServedModel:
         self.takes_volumes = self.config.data_options().whole_volumes
 
     def predict(self, case: Case) -> tuple[Prediction, np.ndarray | None]:
-        """What `sonocad predict` gives for this case, and its mask. A failure is raised."""
+        """Give the prediction and the mask that `sonocad predict` would give for this case. A failure is raised."""
         cases, masks = [replace(case)], []
         if self.config.region == "required" and not (case.roi or case.fault):
             raise Refusal(
                 f"This model needs a region for {case.name}. Send a `box` or points, or a `roi` in cases.csv."
             )
         find_regions(cases, self.config.region)
-        if problems := unsuitable_inputs(self.config, self.model, cases):
+        problems = unsuitable_inputs(self.config, self.model, cases)
+        if problems:
             raise Refusal(problems)
 
         def keep(case: Case, prediction: Prediction, maps: Mapping[str, np.ndarray]) -> None:
@@ -61,8 +62,12 @@ class ServedModel:
             "diagnosis": prediction.predicted,
             "probabilities": probabilities,
             "rule": prediction.rule,
-            # As CVAT's plug-in reads them.
-            "prediction": [{"label": name, "score": score} for name, score in probabilities.items()],
+            # CVAT's plug-in shows the entry with the highest score. The threshold or a rule can choose another class
+            # than the likeliest, so it gets the predicted class alone. Without an entry it reads `annotations`.
+            "prediction": [
+                {"label": name, "score": score} for name, score in probabilities.items() if name == prediction.predicted
+            ],
+            "annotations": [],
             "box": prediction.box,
             "box_score": prediction.box_score,
             "unfamiliar": prediction.unfamiliar,

@@ -17,7 +17,7 @@ from sonocad.integrations.monai_label.served import ServedModel
 
 
 def uncertainty(model: ServedModel, case: Case) -> float:
-    """From 0 to 1: the entropy of the diagnosis or, without one, of the best detection.
+    """Give the entropy of the diagnosis or, without one, of the best detection, from 0 to 1.
 
     For a model that only outlines, it is one minus the Dice between its mask and its mask of the mirror image.
     """
@@ -29,7 +29,8 @@ def uncertainty(model: ServedModel, case: Case) -> float:
         return float(entropy([best, 1 - best], base=2))
     mask = mask[case.frame] if mask.ndim == 3 else mask
     other = _mirrored_mask(model, case)
-    return 1 - 2 * float((mask & other).sum()) / total if (total := int(mask.sum() + other.sum())) else 0.0
+    total = int(mask.sum() + other.sum())
+    return 1 - 2 * float((mask & other).sum()) / total if total else 0.0
 
 
 def _mirrored_mask(model: ServedModel, case: Case) -> np.ndarray:
@@ -37,7 +38,8 @@ def _mirrored_mask(model: ServedModel, case: Case) -> np.ndarray:
     width = picture.shape[1]
     roi = case.roi and (width - case.roi[2], case.roi[1], width - case.roi[0], case.roi[3])
     with tempfile.TemporaryDirectory() as folder:
-        Image.fromarray(picture).save(path := Path(folder, "mirrored.png"), compress_level=1)
+        path = Path(folder, "mirrored.png")
+        Image.fromarray(picture).save(path, compress_level=1)
         mirrored = replace(case, image=path, roi=roi, frame=None, box=None, masks=(), dotted=False)
         return np.asarray(model.predict(mirrored)[1])[:, ::-1]
 
