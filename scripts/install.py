@@ -14,22 +14,25 @@ CPU_BUILDS = "https://download.pytorch.org/whl/cpu"
 
 
 def wants_cpu_build(pip_config: str) -> bool:
-    """On Linux, PyPI's PyTorch brings 3 GB of CUDA libraries. Where pip has been given an index, that is kept to."""
+    """Whether to avoid PyPI's PyTorch, which has 3 GB of CUDA libraries on Linux. A user's own index is kept."""
     return sys.platform == "linux" and not shutil.which("nvidia-smi") and "index-url" not in pip_config
 
 
 def install(python: Path, *, test: bool, cuda: bool) -> None:
-    def pip(*arguments: str, check: bool = True) -> int:
-        return subprocess.run([python, "-m", "pip", "install", "--quiet", *arguments], cwd=ROOT, check=check).returncode
+    def pip(*arguments: str, check: bool = True) -> bool:
+        # Python compiles the few files that it uses when it first imports them. Compiling all would take minutes.
+        command = [str(python), "-m", "pip", "install", "--quiet", "--no-compile", "--disable-pip-version-check"]
+        return subprocess.run([*command, *arguments], cwd=ROOT, check=check).returncode == 0
 
     pip_config = subprocess.run([python, "-m", "pip", "config", "list"], capture_output=True, text=True).stdout
     cpu_builds = "--retries=1", "--no-deps", f"--index-url={CPU_BUILDS}", "torch", "torchvision"
-    if not cuda and wants_cpu_build(pip_config) and pip(*cpu_builds, check=False):
+    if not cuda and wants_cpu_build(pip_config) and not pip(*cpu_builds, check=False):
         print("PyTorch's build for CPUs could not be had. Taking the larger one from PyPI.", file=sys.stderr)
-    pip("--editable", ".[test]" if test else ".[dicom,onnx]")
+    pip("--editable", ".[test]" if test else ".[dicom]")
     if test:
-        # Its build imports NumPy without declaring it.
-        pip("--no-build-isolation", "pyradiomics==3.0.1")
+        # PyRadiomics builds only under Python 3.11 with a C compiler. Its build imports NumPy without declaring it.
+        if sys.version_info >= (3, 12) or not pip("--no-build-isolation", "pyradiomics==3.0.1", check=False):
+            print("PyRadiomics needs Python 3.11 and a C compiler. Tests that use it are skipped.", file=sys.stderr)
         # A stock installation of MONAI Label has pydicom 2, so the loader is tested under that too.
         pip("--upgrade", "--no-deps", "--target", ".venv/pydicom2", "pydicom==2.4.4")
 
@@ -43,7 +46,7 @@ def main() -> None:
         raise SystemExit("sonocad needs Python 3.11 or later. Run this script with one.")
     folder = ROOT / ".venv"
     python = folder / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-    stamps = [folder / "installed", folder / "installed-test"][: 1 + options.test]
+    stamps = [folder / "installed", folder / "installed-test"] if options.test else [folder / "installed"]
     wanted = os.fsencode(ROOT) + (ROOT / "pyproject.toml").read_bytes() + Path(__file__).read_bytes()
     if python.exists() and stamps[-1].is_file() and stamps[-1].read_bytes() == wanted:
         return

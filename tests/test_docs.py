@@ -24,7 +24,9 @@ from tests.support import ROOT, TINY, movable_rows, sonocad, write_rows
 FIRST = [ROOT / name for name in ("README.md", "docs/bundles.md")]
 MANUAL = [*FIRST, *sorted({*ROOT.glob("docs/*.md"), *ROOT.glob("common/sonocad/ready/*/docs/*.md")} - {*FIRST})]
 STUDIES = sorted(ROOT.glob("bundles/*/docs/README.md"))
+CARD = ROOT / "common/sonocad/integrations/packs/card.md.jinja"
 
+LINUX_ONLY = r"^scripts/|^torchrun |SLURM|sbatch |srun |^(models|jobs|head)="  # the README's scripts, and a cluster
 ELSEWHERE = (
     r"scripts/(demo|test)",  # CI itself, and test_installed.py
     r"torchrun |sonocad train .*SLURM",  # training/test_distributed.py, on loopback
@@ -123,6 +125,31 @@ def test_a_studys_training_commands_have_valid_settings(page):
                 sonocad(*words[1:])
     assert configs, "a study's README shows how to train it, in an sh block"
     assert not [config.problems for config in configs if config.problems]
+
+
+def works_in_command_prompt(line):
+    """Whether Windows gives the program the same words as a POSIX shell does."""
+    unquoted = re.sub(r'"[^"]*"', "", line)  # Command Prompt itself knows no escaped quote.
+    if re.search(r"[&^]|(^|\s)#|^\w+=", unquoted) or re.search(r"\\$|\$[\w({]|%\w+%|`", line):
+        return False
+    windows = shlex.shlex(line.replace('\\"', "\0"), posix=True)
+    windows.whitespace_split, windows.quotes, windows.escape, windows.commenters = True, '"', "", ""
+    return [word.replace("\0", '"') for word in windows] == shlex.split(line)
+
+
+def test_the_check_for_command_prompt_knows_what_differs_there():
+    good = 'x --pattern "*_{patient}.png"', r'x --set "a=[\"b\"]"', 'x "a & b"', "x --simulated#patients 4"
+    bad = "x --pattern '*.png'", "x a \\", "x # why", "x $HOME", "A=1 x", "x a^b", r"x a\ b", 'x "%a%"'
+    assert all(map(works_in_command_prompt, good)) and not any(map(works_in_command_prompt, bad))
+
+
+@pytest.mark.parametrize("page", [*MANUAL, *STUDIES, CARD], ids=lambda page: str(page.relative_to(ROOT)))
+def test_commands_and_options_can_be_typed_into_command_prompt(page):
+    lines = [line for block in blocks(page, "sh") if "#SBATCH" not in block for line in block.splitlines()]
+    prose = re.sub(r"^```.*?^```", "", page.read_text(encoding="utf-8"), flags=re.M | re.S)
+    lines += [code for code in re.findall(r"`([^`]+)`", prose) if re.match(r"--|sonocad |python |pip ", code)]
+    lines = [" ".join(line.replace(r"\|", "|").split()) for line in lines if not re.search(LINUX_ONLY, line)]
+    assert not [line for line in lines if line and not works_in_command_prompt(line)]
 
 
 @pytest.mark.parametrize("page", [*MANUAL, *STUDIES], ids=lambda page: str(page.relative_to(ROOT)))

@@ -7,7 +7,12 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-featureextractor = pytest.importorskip("radiomics.featureextractor")
+from tests.support import unavailable
+
+try:
+    from radiomics import featureextractor
+except ImportError:
+    unavailable("PyRadiomics is not installed: it builds only under Python 3.11, with a C compiler")
 logging.getLogger("radiomics").setLevel(logging.CRITICAL)
 
 CLASSES = ("firstorder", "shape2D", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
