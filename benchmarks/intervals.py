@@ -1,67 +1,86 @@
 """How often the 95% intervals hold the truth, on simulated cohorts whose patients have several alike images.
 
-python benchmarks/intervals.py [--cohorts 1000] [--patients 40 100 300]
+python benchmarks/intervals.py [--cohorts 2000] [--patients 12 40 100] [--seed 0]
+
+A cohort in which a figure is undefined, such as sensitivity without a positive patient, does not count for that figure.
 """
 
 import argparse
 from collections import defaultdict
-from pathlib import Path
 
 import numpy as np
 from scipy import special, stats
 
-from sonocad.cohort import Case, Task
-from sonocad.evaluation.diagnosis import Scored
-from sonocad.evaluation.scoring import image_figures, named_figures
-from sonocad.inference import Prediction
+from sonocad.cohort import Task
+from sonocad.evaluation.bootstrap import Bootstrap
+from sonocad.evaluation.diagnosis import Diagnoses, diagnosis_figures
 
-TASK = Task(classes=("0", "1"), positive="1")
+TWO_CLASSES, FOUR_GRADES = Task(classes=("0", "1"), positive="1"), Task(classes=("0", "1", "2", "3"))
 PREVALENCE = 0.35
 GAP = 1.8
-"""Between the classes' mean scores, whose deviation is 1."""
+"""Between the mean scores of neighbouring classes, whose standard deviation is 1."""
 SHARED = 0.6
-"""The part of a score's variance that a patient's images have in common."""
-
-_RIGHT = stats.norm.cdf(GAP / 2)
-TRUTH = {
-    "accuracy": _RIGHT,
-    "sensitivity": _RIGHT,
-    "specificity": _RIGHT,
-    "auc": stats.norm.cdf(GAP / np.sqrt(2)),
-    "ppv": PREVALENCE * _RIGHT / (PREVALENCE * _RIGHT + (1 - PREVALENCE) * (1 - _RIGHT)),
-    "lesion_dice": stats.norm.cdf(1 / np.sqrt(2)),
-}
+"""The share of a score's variance that a patient's images have in common."""
 
 
-def cohort(patients: int, rng: np.random.Generator) -> Scored:
-    """Each patient has one to five images."""
+def truths() -> dict[str, float]:
+    """Each figure in the whole population, in closed form or by integration."""
+    right = stats.norm.cdf(GAP / 2)
+    ppv = PREVALENCE * right / (PREVALENCE * right + (1 - PREVALENCE) * (1 - right))
+    grades = np.arange(4)
+    cuts = np.array([-np.inf, 0.5, 1.5, 2.5, np.inf])
+    matrix = np.diff(stats.norm.cdf(GAP * (cuts - grades[:, None])), axis=1) / 4
+    penalty = np.subtract.outer(grades, grades) ** 2
+    chance = np.outer(matrix.sum(1), matrix.sum(0))
+    return {
+        **dict.fromkeys(("accuracy", "sensitivity", "specificity", "balanced_accuracy"), right),
+        "ppv": ppv,
+        "npv": (1 - PREVALENCE) * right / ((1 - PREVALENCE) * right + PREVALENCE * (1 - right)),
+        "f1": 2 * ppv * right / (ppv + right),
+        "auc": stats.norm.cdf(GAP / np.sqrt(2)),
+        "brier": stats.norm.expect(lambda noise: special.expit(GAP * (noise - GAP / 2)) ** 2),
+        "lesion_dice": stats.norm.cdf(1 / np.sqrt(2)),
+        "quadratic_kappa": 1 - (matrix * penalty).sum() / (chance * penalty).sum(),
+        "macro_f1": np.mean(2 * matrix.diagonal() / (matrix.sum(0) + matrix.sum(1))),
+    }
+
+
+def figures(patients: int, rng: np.random.Generator) -> dict[str, dict]:
+    """The figures of one cohort, in which each patient has one to five images."""
     groups = np.repeat(np.arange(patients), rng.integers(1, 6, patients))
-    sick = (rng.random(patients) < PREVALENCE)[groups]
-    shared, own = rng.normal(size=(2, patients))[:, groups], rng.normal(size=(2, len(groups)))
+    bootstrap = Bootstrap(groups.tolist())
+    shared, own = rng.normal(size=(3, patients))[:, groups], rng.normal(size=(3, len(groups)))
     noise = np.sqrt(SHARED) * shared + np.sqrt(1 - SHARED) * own
-    scores, overlaps = special.expit(GAP * (noise[0] + GAP * (sick - 0.5))), stats.norm.cdf(1 + noise[1])
-    return [
-        (
-            Case(name="", image=Path(), where="", label=str(int(label)), group=int(group), dotted=True),
-            Prediction(probabilities=[1 - score, score], threshold=0.5, mask_area=1, dice=dice, baseline_dice=0),
-        )
-        for group, label, score, dice in zip(groups, sick, scores, overlaps, strict=True)
-    ]
+    nobody = np.zeros(len(groups), bool)
+
+    def diagnose(task: Task, truth: np.ndarray, noise: np.ndarray) -> dict[str, dict]:
+        distances = (GAP * truth + noise)[:, None] - GAP * np.arange(len(task.classes))
+        probabilities = special.softmax(-(distances**2) / 2, axis=1)
+        diagnoses = Diagnoses(truth, probabilities.argmax(1), probabilities, groups, nobody, nobody, [0.5])
+        return diagnosis_figures(diagnoses, task, bootstrap)["figures"]
+
+    graded = diagnose(FOUR_GRADES, rng.integers(4, size=patients)[groups], noise[0])
+    binary = diagnose(TWO_CLASSES, (rng.random(patients) < PREVALENCE).astype(int)[groups], noise[1])
+    return graded | binary | {"lesion_dice": bootstrap.mean(special.ndtr(1 + noise[2]), ~nobody, baseline=0)}
 
 
-def coverage(patients: int, cohorts: int) -> dict[str, float]:
-    rng, held = np.random.default_rng(patients), defaultdict(list)
+def coverage(patients: int, cohorts: int, seed: int = 0) -> dict[str, float]:
+    rng, held, truth = np.random.default_rng([seed, patients]), defaultdict(list), truths()
     for _ in range(cohorts):
-        for name, figure in named_figures(image_figures(cohort(patients, rng), TASK), list(TRUTH)).items():
-            held[name].append(figure["low"] is not None and figure["low"] <= TRUTH[name] <= figure["high"])
-    return {name: float(np.mean(values)) for name, values in held.items()}
+        found = figures(patients, rng)
+        for name, value in truth.items():
+            if found[name]["value"] is not None:
+                held[name].append(found[name]["low"] <= value <= found[name]["high"])
+    return {name: float(np.mean(held[name])) for name in truth}
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--cohorts", type=int, default=1000)
-    parser.add_argument("--patients", type=int, nargs="+", default=[40, 100, 300])
+    parser.add_argument("--cohorts", type=int, default=2000)
+    parser.add_argument("--patients", type=int, nargs="+", default=[12, 40, 100])
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    print("patients", *TRUTH, sep="\t")
+    print("patients", *truths(), sep="\t")
     for count in arguments.patients:
-        print(count, *(f"{share:.1%}" for share in coverage(count, arguments.cohorts).values()), sep="\t", flush=True)
+        shares = coverage(count, arguments.cohorts, arguments.seed).values()
+        print(count, *(f"{share:.1%}" for share in shares), sep="\t", flush=True)

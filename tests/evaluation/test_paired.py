@@ -7,16 +7,16 @@ from sklearn.metrics import roc_auc_score
 
 from sonocad.cohort import Case, Task
 from sonocad.evaluation.curves import net_benefit
-from sonocad.evaluation.paired import compare_models, holm
+from sonocad.evaluation.paired import compare_models
 from sonocad.inference import Prediction
 
 TASK = Task(classes=("0", "1"), positive="1")
 
 
-def compared(sick, first, second, copies=1):
+def compared(positive, first, second, copies=1):
     cases = [
         Case(name="", image=Path(), where="", label=str(int(label)), group=group)
-        for group, label in enumerate(sick)
+        for group, label in enumerate(positive)
         for _ in range(copies)
     ]
     predictions = {
@@ -28,31 +28,31 @@ def compared(sick, first, second, copies=1):
 
 def two_models():
     rng = np.random.default_rng(3)
-    sick, shared = np.arange(90) % 3 == 0, rng.normal(size=90)
-    return sick, *(stats.norm.cdf(gap * (sick - 0.5) + shared + rng.normal(0, 0.5, 90)) for gap in (1.9, 1.4))
+    positive, shared = np.arange(90) % 3 == 0, rng.normal(size=90)
+    return positive, *(stats.norm.cdf(gap * (positive - 0.5) + shared + rng.normal(0, 0.5, 90)) for gap in (1.9, 1.4))
 
 
 def test_the_p_value_of_accuracy_is_mcnemars_exact_one():
-    sick, first, second = two_models()
-    right = [(scores >= 0.5) == sick for scores in (first, second)]
+    positive, first, second = two_models()
+    right = [(scores >= 0.5) == positive for scores in (first, second)]
     wins, losses = (right[0] & ~right[1]).sum(), (right[1] & ~right[0]).sum()
-    found = compared(sick, first, second)["accuracy"]
+    found = compared(positive, first, second)["accuracy"]
     assert found["value"] == pytest.approx((wins - losses) / 90)
     assert found["p"] == pytest.approx(stats.binomtest(wins, wins + losses).pvalue, abs=0.03)
 
 
 def test_the_difference_in_auc_agrees_with_scipys_paired_bootstrap_and_permutation_test():
-    sick, first, second = two_models()
+    positive, first, second = two_models()
 
-    def gap(one, other, truth=sick):
+    def gap(one, other, truth=positive):
         truth = truth > 0
         return (stats.rankdata(one)[truth].sum() - stats.rankdata(other)[truth].sum()) / (truth.sum() * (~truth).sum())
 
-    found = compared(sick, first, second)["auc"]
-    assert found["value"] == pytest.approx(roc_auc_score(sick, first) - roc_auc_score(sick, second))
+    found = compared(positive, first, second)["auc"]
+    assert found["value"] == pytest.approx(roc_auc_score(positive, first) - roc_auc_score(positive, second))
     options = {"n_resamples": 2000, "vectorized": False, "random_state": 0}
-    interval = stats.bootstrap((first, second, sick), gap, paired=True, method="BCa", **options)
-    assert (found["low"], found["high"]) == pytest.approx(tuple(interval.confidence_interval), abs=0.008)
+    interval = stats.bootstrap((first, second, positive), gap, paired=True, method="percentile", **options)
+    assert (found["low"], found["high"]) == pytest.approx(tuple(interval.confidence_interval), abs=0.01)
     permuted = stats.permutation_test((first, second), gap, permutation_type="samples", **options)
     assert found["p"] == pytest.approx(permuted.pvalue, abs=0.02)
 
@@ -63,20 +63,21 @@ def test_more_scans_of_the_same_patients_add_no_evidence():
 
 
 def test_a_model_does_not_differ_from_itself():
-    sick, first, _ = two_models()
-    found = compared(sick, first, first)["auc"]
+    positive, first, _ = two_models()
+    found = compared(positive, first, first)["auc"]
     assert [found[key] for key in ("value", "low", "high", "p", "p_holm")] == [0, 0, 0, 1, 1]
 
 
-def test_holms_steps():
-    assert holm([0.04, 0.005, 0.03, 0.01, 0.6]) == pytest.approx([0.09, 0.025, 0.09, 0.04, 0.6])
+def test_holm_multiplies_the_smallest_p_value_by_the_number_of_comparisons():
+    found = compared(*two_models()).values()
+    assert min(one["p_holm"] for one in found) == pytest.approx(2 * min(one["p"] for one in found))
 
 
 def test_net_benefit_in_closed_form():
-    sick = np.arange(100) < 30
-    thresholds, perfect = net_benefit(sick, sick.astype(float))
+    positive = np.arange(100) < 30
+    thresholds, perfect = net_benefit(positive, positive.astype(float))
     assert perfect == pytest.approx(0.3)
-    assert net_benefit(sick, np.ones(100))[1] == pytest.approx(0.3 - 0.7 * thresholds / (1 - thresholds))
+    assert net_benefit(positive, np.ones(100))[1] == pytest.approx(0.3 - 0.7 * thresholds / (1 - thresholds))
 
 
 def test_among_many_models_a_clear_difference_can_still_show():

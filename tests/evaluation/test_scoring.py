@@ -8,6 +8,7 @@ from sklearn import metrics as reference
 
 from sonocad.cohort import Case, Task
 from sonocad.evaluation import score, score_outline
+from sonocad.evaluation.scoring import counted_classes
 from sonocad.inference import Prediction
 
 BREAST = Task(classes=("benign", "malignant", "normal"), positive="malignant")
@@ -50,7 +51,8 @@ def test_the_breast_rules():
     assert (figures["sensitivity"], figures["accuracy"]) == pytest.approx((1 / 3, 4 / 6))
     assert figures["lesion_accuracy"] == 2 / 4
     assert result["per_image"]["figures"]["accuracy"]["baseline"] == 0.5
-    assert result["per_image"]["confusion"] == [[1, 0, 0], [0, 2, 1], [0, 0, 2]]
+    assert result["per_image"]["confusion"] == [[1, 0, 0], [0, 1, 2], [0, 0, 2]]
+    assert (figures["f1"], figures["balanced_accuracy"]) == pytest.approx((1 / 2, 7 / 9))
     assert values(result["outlines"]) == pytest.approx({"lesion_dice": 0.5, "marked_without_lesion": 0.5})
 
 
@@ -92,21 +94,21 @@ def test_hd95_is_monais_and_follows_the_spacing():
 
 def test_the_figures_of_two_classes_equal_scikit_learns():
     rng = np.random.default_rng(0)
-    sick = rng.random(80) < 0.4
-    p = (0.3 * sick + 0.7 * rng.random(80)).round(2)
-    rows = [(str(i), str(int(sick[i])), [1 - p[i], p[i]], None, None) for i in range(80)]
+    positive = rng.random(80) < 0.4
+    p = (0.3 * positive + 0.7 * rng.random(80)).round(2)
+    rows = [(str(i), str(int(positive[i])), [1 - p[i], p[i]], None, None) for i in range(80)]
     called = p >= 0.5
     assert values(scored(Task(classes=("0", "1"), positive="1"), rows)["per_image"]) == pytest.approx(
         {
-            "accuracy": reference.accuracy_score(sick, called),
-            "balanced_accuracy": reference.balanced_accuracy_score(sick, called),
-            "auc": reference.roc_auc_score(sick, p),
-            "sensitivity": reference.recall_score(sick, called),
-            "specificity": reference.recall_score(~sick, ~called),
-            "ppv": reference.precision_score(sick, called),
-            "npv": reference.precision_score(~sick, ~called),
-            "f1": reference.f1_score(sick, called),
-            "brier": reference.brier_score_loss(sick, p),
+            "accuracy": reference.accuracy_score(positive, called),
+            "balanced_accuracy": reference.balanced_accuracy_score(positive, called),
+            "auc": reference.roc_auc_score(positive, p),
+            "sensitivity": reference.recall_score(positive, called),
+            "specificity": reference.recall_score(~positive, ~called),
+            "ppv": reference.precision_score(positive, called),
+            "npv": reference.precision_score(~positive, ~called),
+            "f1": reference.f1_score(positive, called),
+            "brier": reference.brier_score_loss(positive, p),
         }
     )
 
@@ -124,7 +126,9 @@ def test_the_figures_of_grades_equal_scikit_learns():
 def test_a_faultless_figure_proves_no_more_than_its_rarest_class_and_one_patient_has_no_interval():
     rows = [(str(i), str(int(i < 3)), [float(i >= 3), float(i < 3)], None, None) for i in range(103)]
     figures = scored(Task(classes=("0", "1"), positive="1"), rows)["per_image"]["figures"]
-    assert {figures[name]["low"] for name in ("sensitivity", "balanced_accuracy", "f1", "auc")} == {0.025 ** (1 / 3)}
+    assert figures["sensitivity"]["low"] == pytest.approx(3 / (3 + 1.96**2), abs=1e-4)
+    assert all(0.55 < figures[name]["low"] < 0.8 for name in ("balanced_accuracy", "f1", "auc"))
+    assert {figures[name]["high"] for name in ("sensitivity", "balanced_accuracy", "f1", "auc")} == {1}
     alone = scored(BREAST, [("a", "benign", [1, 0, 0], 9, dice) for dice in (0.3, 0.7)])
     assert alone["outlines"]["figures"]["lesion_dice"]["low"] is None
 
@@ -134,3 +138,52 @@ def test_an_empty_outline_is_a_miss_only_where_the_diagnosis_rests_on_it(region,
     case = Case(name="", image=Path(), where="", label="malignant")
     prediction = Prediction(probabilities=[0, 1, 0], mask_area=0, region=region, error=error)
     assert values(score([case], [prediction], BREAST)["per_image"])["sensitivity"] == hit
+
+
+def test_every_figure_follows_from_the_counted_classes():
+    """Ten cancers: five failures, one without an outline, four found. Ten benign: one failure, one unreadable."""
+    cancer, benign = {"probabilities": [0.1, 0.9], "mask_area": 9}, {"probabilities": [0.8, 0.2], "mask_area": 9}
+    failure = {"error": "failed", "missing": ["probabilities"]}
+    rows = [failure] * 5 + [cancer | {"mask_area": 0}] + [cancer] * 4 + [failure, {"error": "unreadable"}]
+    predictions = [Prediction(**row) for row in rows + [benign] * 8]
+    task = Task(classes=("benign", "malignant"), positive="malignant")
+    cases = [
+        Case(name="", image=Path(), where="", label=task.classes[n < 10], code=str(n), patient=str(n), group=n)
+        for n in range(20)
+    ]
+    for case in cases:
+        case.site = "AB"[case.group % 2]
+    result = score(cases, predictions, task)
+    assert (result["failed"], result["excluded"]) == (6, 1)
+    counted = counted_classes(list(zip(cases, predictions, strict=True)), task)
+    truth, predicted = [cases[int(code)].label for code in counted], list(counted.values())
+    for section in result["per_image"], result["per_patient"]:
+        assert section["confusion"] == reference.confusion_matrix(truth, predicted).tolist() == [[8, 1], [6, 4]]
+        figures = values(section)
+        assert [figures[name] for name in ("sensitivity", "specificity", "ppv", "npv", "auc")] == pytest.approx(
+            [4 / 10, 8 / 9, 4 / 5, 8 / 14, 5 * 8 / 90]
+        )
+        assert figures["f1"] == pytest.approx(reference.f1_score(truth, predicted, pos_label="malignant"))
+        assert figures["balanced_accuracy"] == pytest.approx(reference.balanced_accuracy_score(truth, predicted))
+    assert [values(site)["sensitivity"] for site in result["subgroups"]["site"].values()] == [2 / 5, 2 / 5]
+
+
+def test_a_failure_has_dice_0_or_is_a_false_alarm_and_counts_as_the_farthest_grade():
+    cases = [
+        Case(name="", image=Path(), where="", label=label, group=row, dotted=True, mask_box=box)
+        for row, (label, box) in enumerate([("1", (0, 0, 5, 5)), ("0", None), ("2", (0, 0, 5, 5))])
+    ]
+    failed = [Prediction(error="x", missing=["boxes", "mask", "probabilities"], dice=dice) for dice in (0.0, None)]
+    good = Prediction(probabilities=[0, 0, 1, 0], mask_area=9, dice=0.8, baseline_dice=0.2, grid=(9, 9))
+    good.detections = [[0, 0, 5, 5, 1]]
+    result = score(cases, [*failed, good], Task(classes=tuple("0123")))
+    assert values(result["outlines"]) == {"lesion_dice": 0.4, "marked_without_lesion": 1}
+    assert values(result["boxes"]) == pytest.approx({"average_precision": 51 / 101, "boxed_without_target": 1})
+    assert np.argmax(result["per_image"]["confusion"], 1)[:3].tolist() == [3, 3, 2]
+
+
+def test_a_rule_holds_for_a_patient_only_if_it_holds_for_all_their_images():
+    cases = [Case(name="", image=Path(), where="", label="benign", patient=name, group=ord(name)) for name in "aabb"]
+    predictions = [Prediction(probabilities=[0.2, 0.1, 0.7], ruled_out=out) for out in ([2], [2], [2], [])]
+    result = score(cases, predictions, BREAST)
+    assert (result["per_image"]["confusion"][0], result["per_patient"]["confusion"][0]) == ([3, 0, 1], [1, 0, 1])

@@ -1,10 +1,10 @@
 from pathlib import Path
 
 from sonocad.cohort import Case
-from sonocad.evaluation.subgroups import MARKS, OTHER, subgroups
+from sonocad.evaluation.subgroups import MARKS, OTHER, subgroup_problems, subgroups
 
 
-def cases(identified=True, **columns):
+def cases(**columns):
     """Forty scans of twenty patients. Each column is a function of the patient's number."""
     return [
         Case(
@@ -12,8 +12,8 @@ def cases(identified=True, **columns):
             image=Path(),
             where="",
             label=str(row // 2 % 2),
-            patient=f"p{row // 2}" if identified else None,
-            group=row // 2 if identified else row,
+            patient=f"p{row // 2}",
+            group=row // 2,
             marks=frozenset(["text"] * (row < 10)),
             extra={name: str(value(row // 2)) for name, value in columns.items()},
         )
@@ -36,9 +36,17 @@ def test_ages_come_in_bands_and_a_copy_of_the_label_is_left_out():
     }
 
 
-def test_people_are_numbered_and_never_named():
-    found = subgroups(cases(sonographer=lambda n: "ZA"[n > 7], ward=lambda n: "XY"[n > 12]))
-    assert (list(found["sonographer"]), list(found["ward"])) == (["value 1", "value 2"], ["X", "Y"])
-    # Without `patient`, nothing says that each of these values is one person with eight scans.
-    found = subgroups(cases(identified=False, nome=lambda n: f"Secret {n // 4}", machine=lambda n: "XY"[n > 12]))
-    assert (list(found["nome"]), list(found["machine"])) == ([f"value {n}" for n in range(1, 6)], ["X", "Y"])
+def test_values_are_numbered_under_any_header_that_is_not_known_to_be_harmless():
+    table = cases(utført_av=lambda n: "ZA"[n > 7], ward=lambda n: "XY"[n > 12], machine=lambda n: "PQ"[n > 9])
+    found = subgroups(table, held_out="ward")
+    assert list(found["utført_av"]) == list(found["ward"]) == ["value 1", "value 2"]
+    assert found["utført_av"]["value 1"] == list(range(16)), "in order of appearance, not of the alphabet"
+    assert list(found["machine"]) == ["P", "Q"]
+
+
+def test_a_named_column_is_printed_and_an_unknown_one_is_refused():
+    table = cases(scanned_by=lambda n: "ZA"[n > 7], ward=lambda n: "XY"[n > 12])
+    found = subgroups(table, named=["Ward"])
+    assert (list(found["scanned_by"]), list(found["ward"])) == (["value 1", "value 2"], ["X", "Y"])
+    (problem,) = subgroup_problems(table, ["Ward", "wart"])
+    assert "'wart'" in problem and "scanned_by, ward" in problem

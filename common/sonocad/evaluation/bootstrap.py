@@ -1,4 +1,4 @@
-"""95% intervals that respect that a patient's scans are not independent."""
+"""Figures with their 95% intervals, and the bootstrap of whole patients for those without a score interval."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from sonocad.evaluation import metrics
+from sonocad.evaluation import intervals, metrics
+from sonocad.evaluation.intervals import UNDEFINED, Interval
 
 RESAMPLES = 2000
 
@@ -15,68 +16,67 @@ class Figure(dict[str, Any]):
     """`value`, `low`, `high`, `baseline` and `n`. An undefined number is None."""
 
     samples: np.ndarray
-    """The metric under each row of weights."""
+    """The metric under each row of weights, for paired comparisons."""
     bootstrap: "Bootstrap"
 
 
 class Bootstrap:
-    """Draws whole groups with replacement. Row 0 of `weights` is the cohort itself, and the others are resamples."""
+    """Draws whole groups with replacement. Row 0 of `weights` is the cohort itself, and the others are resamples.
+
+    The methods take a metric's `values`, one for each row of `weights`.
+    """
 
     def __init__(self, groups: Sequence[int], *, seed: int = 0) -> None:
         names, self.groups = np.unique(groups, return_inverse=True)
         count = len(names)
-        self.draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), RESAMPLES).astype(float)
-        self.weights = np.vstack([np.ones(count), self.draws])[:, self.groups]
+        draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+        self.weights = np.vstack([np.ones(count), draws])[:, self.groups]
 
-    def figure(self, values: np.ndarray, *, baseline: float, n: int) -> Figure:
-        """The interval of a metric's `values`, one for each row of `weights`."""
-        low, high = self.interval(values)
-        figure = Figure(value=_plain(values[0]), low=_plain(low), high=_plain(high), baseline=_plain(baseline), n=n)
+    def figure(self, values: np.ndarray, interval: Interval, *, baseline: float, n: int) -> Figure:
+        low, high = map(_plain, interval)
+        figure = Figure(value=_plain(values[0]), low=low, high=high, baseline=_plain(baseline), n=n)
         figure.samples, figure.bootstrap = values, self
         return figure
 
-    def interval(self, values: np.ndarray) -> tuple[float, float]:
-        """Efron's BCa, reaching as far as Student's t would.
+    def proportion(self, hits: np.ndarray, among: np.ndarray, *, baseline: float) -> Figure:
+        """The share of `hits` among some cases."""
+        interval = intervals.proportion(hits[among], self.groups[among])
+        return self.figure(metrics.mean(self.weights, hits, among), interval, baseline=baseline, n=int(among.sum()))
 
-        Plain percentiles held the truth only 88% of the time for 40 patients, since a figure such as sensitivity rests
-        on the few who were missed. Each group's influence is read off the resamples. Its skew gives the acceleration,
-        and its kurtosis the degrees of freedom (after Satterthwaite), which are few when a few groups decide.
+    def mean(self, scores: np.ndarray, among: np.ndarray, *, baseline: float) -> Figure:
+        """The mean of scores between 0 and 1 over some cases."""
+        values = metrics.mean(self.weights, scores, among)
+        return self.figure(values, self.logit_interval(values, among), baseline=baseline, n=int(among.sum()))
+
+    def logit_interval(
+        self, values: np.ndarray, among: np.ndarray, *, rarest: np.ndarray | None = None, least: float = 0
+    ) -> Interval:
+        """Student's t interval from the bootstrap's standard error, on the logit scale, for a figure up to 1.
+
+        For kappa, whose `least` value is -1, that scale is Fisher's z. A figure at either end is the same in every
+        resample. It gets Wilson's bound for the number of groups in `rarest`, or else `among` the cases that it covers.
         """
-        value, known = values[0], np.isfinite(values[1:])
-        if not (np.isfinite(value) and known.any() and self.groups.any()):  # one group shows no spread
-            return np.nan, np.nan
-        resampled = values[1:][known]
-        influence = np.where(known, values[1:] - resampled.mean(), 0) @ self.draws
-        if np.ptp(resampled) < 1e-12 or not influence.any():
-            return value, value
-        influence /= np.linalg.norm(influence)
-        count = len(influence)
-        freedom = min(count - 1, 2 / max((influence**4).sum() - 1 / count, 1e-12))
-        reach = min(np.sqrt(1 + 1 / freedom) * special.stdtrit(freedom, 0.975), 4)
-        bias = special.ndtri(0.5 + np.sign((value - resampled).round(12)).mean() / 2).clip(-1, 1)
-        ends = bias + np.array([-reach, reach])
-        low, high = np.quantile(resampled, special.ndtr(bias + ends / (1 - ends * (influence**3).sum() / 6)))
-        return min(low, value), max(high, value)
+        count, share = self._count(among), (values[0] - least) / (1 - least)
+        if count < 2 or not np.isfinite(share):
+            return UNDEFINED
+        if min(share, 1 - share) < 1e-12:
+            _, reach = intervals.wilson(0, count if rarest is None else self._count(rarest))
+            return (1 - reach, 1) if share > 0.5 else (least, least + reach)
+        error = np.nanstd(values[1:]) / (1 - least) * np.sqrt(count / (count - 1))
+        reach = intervals.student(count) * error / (share * (1 - share))
+        low, high = least + (1 - least) * special.expit(special.logit(share) + np.array([-reach, reach]))
+        return low, high
 
-    def bounded(self, figure: Figure, among: np.ndarray) -> Figure:
-        """Every resample of a faultless cohort is faultless. The exact binomial bound says what `among` prove."""
-        if figure["value"] is not None and figure["value"] in (0, 1) and figure["low"] == figure["high"]:
-            bound = 0.025 ** (1 / len(set(self.groups[among])))
-            figure["low"], figure["high"] = (bound, 1.0) if figure["value"] else (0.0, 1 - bound)
-        return figure
+    def percentile_interval(self, values: np.ndarray, count: int) -> Interval:
+        """Hesterberg's (2015) expanded percentile interval, for a median or a difference over `count` groups."""
+        if count < 2 or not np.isfinite(values[0]):
+            return UNDEFINED
+        reach = np.sqrt(count / (count - 1)) * intervals.student(count)
+        low, high = np.nanquantile(values[1:], special.ndtr([-reach, reach]))
+        return low, high
 
-    def mean(
-        self,
-        values: np.ndarray,
-        among: np.ndarray,
-        *,
-        baseline: np.ndarray,
-        baseline_among: np.ndarray | None = None,
-    ) -> Figure:
-        """The mean of values between 0 and 1 over some cases, beside that of a baseline's values."""
-        trivial = metrics.mean(self.weights[:1], baseline, among if baseline_among is None else baseline_among)[0]
-        figure = self.figure(metrics.mean(self.weights, values, among), baseline=trivial, n=int(among.sum()))
-        return self.bounded(figure, among)
+    def _count(self, among: np.ndarray) -> int:
+        return len(set(self.groups[among]))
 
 
 def _plain(value: float) -> float | None:

@@ -53,7 +53,7 @@ def precision_and_recall(weights: np.ndarray, matches: Matches) -> tuple[np.ndar
 def resampled_average_precision(weights: np.ndarray, matches: Matches) -> np.ndarray:
     """The same for each row of `weights`: MONAI would take a minute over the bootstrap's resamples."""
     values = []
-    for some in np.array_split(weights, 20):  # in parts, to spare memory
+    for some in np.array_split(weights, 20):  # in batches, to spare memory
         for precision, recall in zip(*precision_and_recall(some, matches), strict=True):
             best = np.maximum.accumulate(np.append(precision, 0)[::-1])[::-1]
             reached = np.searchsorted(recall, _COCO.recall_thresholds)
@@ -62,22 +62,21 @@ def resampled_average_precision(weights: np.ndarray, matches: Matches) -> np.nda
 
 
 def box_matches(boxed: Scored) -> Matches:
-    return match([prediction.detections for _, prediction in boxed], [case.target_box or () for case, _ in boxed])
+    return match([found.detections or () for _, found in boxed], [case.target_box or () for case, _ in boxed])
 
 
 def detection_figures(boxed: Scored, bootstrap: Bootstrap) -> dict[str, Figure]:
-    """The baseline is a centred box, half as wide and high as the image."""
+    """Average precision and false alarms. The baseline is a centred box, half as wide and high as the image."""
     matches = box_matches(boxed)
     target = np.array([case.target_box is not None for case, _ in boxed])
     figures = {}
     if target.any():
-        centred = [[*np.outer((0.25, 0.75), (p.grid or ())[::-1]).ravel(), 1] for _, p in boxed]
+        centred = [[*np.outer((0.25, 0.75), p.grid[::-1]).ravel(), 1] if p.grid else () for _, p in boxed]
         trivial = average_precision(match(centred, [case.target_box or () for case, _ in boxed]))
         values = np.append(average_precision(matches), resampled_average_precision(bootstrap.weights[1:], matches))
-        figures["average_precision"] = bootstrap.bounded(
-            bootstrap.figure(values, baseline=trivial, n=len(boxed)), target
-        )
+        interval = bootstrap.logit_interval(values, target)
+        figures["average_precision"] = bootstrap.figure(values, interval, baseline=trivial, n=len(boxed))
     if not target.all():
-        marked = np.array([prediction.box is not None for _, prediction in boxed])
-        figures["boxed_without_target"] = bootstrap.mean(marked, ~target, baseline=np.ones(len(boxed)))
+        marked = np.array([prediction.box is not None or prediction.failed for _, prediction in boxed])
+        figures["boxed_without_target"] = bootstrap.proportion(marked, ~target, baseline=1)
     return figures

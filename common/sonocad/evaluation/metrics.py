@@ -31,10 +31,10 @@ def auc(weights: np.ndarray, scores: np.ndarray, positive: np.ndarray, among: np
     return _ratio((positives * beaten).sum(1), positives.sum(1) * negatives.sum(1))
 
 
-def confusion(weights: np.ndarray, truth: np.ndarray, called: np.ndarray, classes: int) -> np.ndarray:
-    """(resamples, true class, called class)."""
+def confusion(weights: np.ndarray, truth: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """(resamples, true class, predicted class)."""
     cells = np.zeros((len(truth), classes * classes))
-    cells[np.arange(len(truth)), truth * classes + called] = 1
+    cells[np.arange(len(truth)), truth * classes + predicted] = 1
     return (weights @ cells).reshape(-1, classes, classes)
 
 
@@ -44,7 +44,7 @@ def balanced_accuracy(matrix: np.ndarray) -> np.ndarray:
 
 
 def macro_precision(matrix: np.ndarray) -> np.ndarray:
-    """The mean over the classes that occur. One that is never called counts as 0."""
+    """The mean over the classes that occur. One that is never predicted counts as 0."""
     return _over_present(matrix, np.einsum("rcc->rc", matrix), matrix.sum(1))
 
 
@@ -52,8 +52,8 @@ def macro_f1(matrix: np.ndarray) -> np.ndarray:
     return _over_present(matrix, 2 * np.einsum("rcc->rc", matrix), matrix.sum(1) + matrix.sum(2))
 
 
-def f1(matrix: np.ndarray, positive: int) -> np.ndarray:
-    return _ratio(2 * matrix[:, positive, positive], matrix[:, positive].sum(1) + matrix[:, :, positive].sum(1))
+def f1(weights: np.ndarray, positive: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    return _ratio(2 * (weights @ (positive & predicted)), weights @ positive + weights @ predicted)
 
 
 def _over_present(matrix: np.ndarray, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:

@@ -57,18 +57,25 @@ def hd95_values(outlined: Scored) -> tuple[str, np.ndarray]:
 
 
 def outline_figures(outlined: Scored, bootstrap: Bootstrap) -> dict[str, Any]:
+    """Dice, HD95 and false alarms. A scan on which the model failed has Dice 0, or is a false alarm."""
     ours, trivial = np.array([(p.dice, p.baseline_dice) for _, p in outlined], float).T
     lesion = np.isfinite(ours)
+    failed = np.array([p.failed for _, p in outlined])
     marked = np.array([bool(p.mask_area) for _, p in outlined])
     figures, values = {}, {}
     if lesion.any():
-        figures["lesion_dice"], values["lesion_dice"] = bootstrap.mean(ours, lesion, baseline=trivial), ours[lesion]
+        known = trivial[np.isfinite(trivial)]
+        figures["lesion_dice"] = bootstrap.mean(ours, lesion, baseline=known.mean() if len(known) else np.nan)
+        values["lesion_dice"] = ours[lesion]
     unit, distances = hd95_values(outlined)
-    if (both := np.isfinite(distances[:, 0])).any():
+    both = np.isfinite(distances[:, 0])
+    if both.any():
         medians = metrics.median(bootstrap.weights[:, both], distances[both, 0])
-        figures[f"hd95_{unit}"] = bootstrap.figure(medians, baseline=np.median(distances[both, 1]), n=int(both.sum()))
+        interval = bootstrap.percentile_interval(medians, len(set(bootstrap.groups[both])))
+        baseline = np.median(distances[both, 1])
+        figures[f"hd95_{unit}"] = bootstrap.figure(medians, interval, baseline=baseline, n=int(both.sum()))
         values[f"hd95_{unit}"] = distances[both, 0]
     if not lesion.all():
-        figures["marked_without_lesion"] = bootstrap.mean(marked, ~lesion, baseline=np.ones(len(marked)))
+        figures["marked_without_lesion"] = bootstrap.proportion(marked | failed, ~lesion, baseline=1)
     spread = {name: np.percentile(some, [5, 25, 50, 75, 95]).tolist() for name, some in values.items()}
     return {"figures": figures, "percentiles": spread, "lesions_without_outline": int((lesion & ~marked).sum())}

@@ -19,7 +19,7 @@ class Swaps(Bootstrap):
     """Weights for two models' rows together, whose groups are 2 g for the first and 2 g + 1 for the second.
 
     After row 0 come the first model's rows, then permutations in which each patient is given to either model at
-    random; then the same again for what those leave out.
+    random; then the same again for what those leave out. Only the `samples` of its figures mean anything.
     """
 
     def __init__(self, groups: Sequence[int]) -> None:
@@ -28,10 +28,6 @@ class Swaps(Bootstrap):
         swapped = np.vstack([np.zeros(len(names)), np.random.default_rng(0).integers(2, size=(RESAMPLES, len(names)))])
         first = swapped[:, self.groups] == sides
         self.weights = np.vstack([np.ones(len(sides)), first, ~first])
-
-    def interval(self, values: np.ndarray) -> tuple[float, float]:
-        """Permutations say nothing of one."""
-        return np.nan, np.nan
 
 
 def compare_models(
@@ -42,13 +38,17 @@ def compare_models(
     More than `MOST_FOR_ALL_PAIRS` models are each compared with the first alone. Correcting for all their pairs would
     leave no p-value that the permutations could make small enough.
     """
+    from statsmodels.stats.multitest import multipletests
+
     figures = {
         name: named_figures(image_figures(list(zip(cases, own, strict=True)), task))
         for name, own in predictions.items()
     }
     differences = []
     pairs = list(combinations(predictions, 2))
-    for first, second in pairs[: len(predictions) - 1] if len(predictions) > MOST_FOR_ALL_PAIRS else pairs:
+    if len(predictions) > MOST_FOR_ALL_PAIRS:
+        pairs = pairs[: len(predictions) - 1]
+    for first, second in pairs:
         both = [
             (replace(case, group=2 * case.group + side), prediction)
             for side, name in enumerate((first, second))
@@ -56,14 +56,19 @@ def compare_models(
         ]
         swapped = named_figures(image_figures(both, task, Swaps))
         for name, figure in figures[first].items():
-            if name in figures[second] and np.isfinite((gaps := figure.samples - figures[second][name].samples)[0]):
-                # Both bootstraps drew the same patients, so their differences are paired.
-                paired = figure.bootstrap.figure(gaps, baseline=0, n=figure["n"])
-                interval = {key: paired[key] for key in ("value", "low", "high", "n")}
-                p = permutation_p(np.subtract(*swapped[name].samples[1:].reshape(2, -1)))
-                differences.append({"figure": name, "first": first, "second": second, **interval, "p": p})
-    for difference, adjusted in zip(differences, holm([one["p"] for one in differences]), strict=True):
-        difference["p_holm"] = float(adjusted)
+            if figure["value"] is None or figures[second].get(name, {}).get("value") is None:
+                continue
+            # Both bootstraps drew the same patients, so their differences are paired.
+            gaps, bootstrap = figure.samples - figures[second][name].samples, figure.bootstrap
+            interval = bootstrap.percentile_interval(gaps, len(set(bootstrap.groups)))
+            paired = bootstrap.figure(gaps, interval, baseline=0, n=figure["n"])
+            del paired["baseline"]
+            p = permutation_p(np.subtract(*swapped[name].samples[1:].reshape(2, -1)))
+            differences.append({"figure": name, "first": first, "second": second, **paired, "p": p})
+    if differences:
+        _, adjusted, *_ = multipletests([one["p"] for one in differences], method="holm")
+        for difference, p_holm in zip(differences, adjusted, strict=True):
+            difference["p_holm"] = float(p_holm)
     return figures, differences
 
 
@@ -71,10 +76,3 @@ def permutation_p(differences: np.ndarray) -> float:
     """Two-sided, where the first difference is the observed one and counts among the permutations."""
     sizes = np.abs(differences[np.isfinite(differences)])
     return float(np.mean(sizes >= sizes[0] - 1e-12))
-
-
-def holm(p_values: Sequence[float]) -> np.ndarray:
-    """Adjusted so that the chance of any false finding among them all stays at the chosen level."""
-    order = np.argsort(p_values)
-    stepped = np.maximum.accumulate(np.take(p_values, order) * np.arange(len(order), 0, -1))
-    return stepped.clip(max=1)[order.argsort()]

@@ -13,24 +13,35 @@ from sonocad.evaluation.outlines import outline_figures
 from sonocad.evaluation.subgroups import subgroups
 from sonocad.inference import Prediction
 
-PARTS = ("per_image", "outlines", "boxes")
+SECTIONS = ("per_image", "outlines", "boxes")
 HEADLINES = ("accuracy", "auc", "macro_auc", "quadratic_kappa", "lesion_dice", "average_precision")
 
 
 def diagnosed(pairs: Scored) -> Scored:
-    return [(case, prediction) for case, prediction in pairs if case.label and prediction.probabilities]
+    """The images that count in the figures of diagnosis: those with a label that the model predicted or failed on."""
+    return [(case, p) for case, p in pairs if case.label and (p.probabilities or "probabilities" in p.missing)]
 
 
 def outlined(pairs: Scored) -> Scored:
-    return [(case, prediction) for case, prediction in pairs if case.has_mask and prediction.mask_area is not None]
+    return [(case, p) for case, p in pairs if case.has_mask and (p.mask_area is not None or "mask" in p.missing)]
 
 
 def boxed(pairs: Scored) -> Scored:
-    return [(case, found) for case, found in pairs if (case.box or case.has_mask) and found.detections is not None]
+    annotated = [(case, p) for case, p in pairs if case.box or case.has_mask]
+    return [(case, p) for case, p in annotated if p.detections is not None or "boxes" in p.missing]
+
+
+def counted_classes(pairs: Scored, task: Task) -> dict[str, str]:
+    """By case code, the predicted class with which each image counts in the figures."""
+    scored = diagnosed(pairs)
+    if not scored:
+        return {}
+    predicted = per_image(scored, task).predicted
+    return {case.code: task.classes[index] for (case, _), index in zip(scored, predicted, strict=True)}
 
 
 def image_figures(pairs: Scored, task: Task, resample: Callable[[list[int]], Bootstrap] = Bootstrap) -> dict[str, Any]:
-    """Those of `PARTS` that the model and the annotations allow."""
+    """The figures in each of the `SECTIONS` that the model and the annotations allow."""
 
     def weights(scored: Scored) -> Bootstrap:
         return resample([case.group for case, _ in scored])
@@ -46,14 +57,26 @@ def image_figures(pairs: Scored, task: Task, resample: Callable[[list[int]], Boo
 
 
 def named_figures(metrics: Mapping[str, Any], names: Sequence[str] = HEADLINES) -> dict[str, Any]:
-    figures = {name: figure for part in PARTS for name, figure in metrics.get(part, {}).get("figures", {}).items()}
+    figures = {}
+    for section in SECTIONS:
+        figures |= metrics.get(section, {}).get("figures", {})
     return {name: figures[name] for name in names if name in figures}
 
 
 def score(
-    cases: Sequence[Case], predictions: Sequence[Prediction], task: Task, *, held_out: str | None = None
+    cases: Sequence[Case],
+    predictions: Sequence[Prediction],
+    task: Task,
+    *,
+    subgroup: Sequence[str] = (),
+    held_out: str | None = None,
 ) -> dict[str, Any]:
-    """The content of metrics.json. It holds no path and no identifier."""
+    """The content of metrics.json. It holds no path and no identifier.
+
+    Args:
+        subgroup: the columns whose values may be printed, besides those that are known to be harmless.
+        held_out: the column whose values are the folds.
+    """
     pairs = list(zip(cases, predictions, strict=True))
     patient_level = have_patients(cases)
     result: dict[str, Any] = {
@@ -61,7 +84,8 @@ def score(
         "classes": list(task.classes),
         "positive": task.positive,
         "images": len(cases),
-        "failed": sum(prediction.failed for prediction in predictions),
+        "excluded": sum(prediction.excluded for prediction in predictions),
+        "failed": sum(bool(prediction.missing) for prediction in predictions),
         "failed_outlines": sum(bool(prediction.error) and not prediction.failed for prediction in predictions),
         "unfamiliar": sum(bool(prediction.unfamiliar) for prediction in predictions),
         "changed_by_rule": dict(Counter(prediction.rule for prediction in predictions if prediction.rule)),
@@ -69,13 +93,13 @@ def score(
         "grouped_by": "patient" if patient_level else "image",
         **image_figures(pairs, task),
     }
-    if patient_level and (scored := diagnosed(pairs)):
-        calls = per_patient(scored, task)
-        result["per_patient"] = diagnosis_figures(calls, task, Bootstrap(calls.groups))
-    usable = [(case, prediction) for case, prediction in pairs if not prediction.failed]
+    if patient_level and "per_image" in result:
+        diagnoses = per_patient(diagnosed(pairs), task)
+        result["per_patient"] = diagnosis_figures(diagnoses, task, Bootstrap(diagnoses.groups.tolist()))
+    usable = [(case, prediction) for case, prediction in pairs if not prediction.excluded]
     result["subgroups"] = {
-        column: {value: _subgroup([usable[row] for row in rows], task) for value, rows in parts.items()}
-        for column, parts in subgroups([case for case, _ in usable], held_out=held_out).items()
+        column: {value: _subgroup([usable[row] for row in rows], task) for value, rows in values.items()}
+        for column, values in subgroups([case for case, _ in usable], named=subgroup, held_out=held_out).items()
     }
     return result
 

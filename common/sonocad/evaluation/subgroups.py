@@ -1,44 +1,45 @@
-"""The parts of a cohort that get figures of their own. Their names go into files that are passed around."""
+"""The subgroups of a cohort that get figures of their own. Their names go into files that are passed around."""
 
-import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from sonocad.cohort import Case
-from sonocad.cohort.case import HARMLESS_COLUMNS, have_patients
+from sonocad.cohort.case import HARMLESS_COLUMNS
 from sonocad.cohort.folds import MOST_HELD_OUT
 from sonocad.cohort.tables.cells import plain
+from sonocad.cohort.tables.table import column_key
 
 MOST_VALUES = 12
+"""In a column that the user has not asked for."""
 LEAST_GROUPS = 5
 """A rarer value, such as a name or a record number, could point to a patient, and is never shown."""
 
 MARKS, OTHER = "burned-in marks", "(others)"
 
-_HARMLESS = {MARKS, *HARMLESS_COLUMNS}
-_OF_PEOPLE = re.compile(
-    "name|doctor|physician|radiologist|sonographer|surgeon|operator|reader|rater|observer|examiner|annotator|clinician"
-    "|consultant|nurse|staff|technician|technologist|user|_by$|arzt|untersucher|befunder|m[eé]d[ei]c(in|o)$|врач|医[生师]"
-)
 
-
-def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str, dict[str, list[int]]]:
+def subgroups(
+    cases: Sequence[Case], *, named: Sequence[str] = (), held_out: str | None = None
+) -> dict[str, dict[str, list[int]]]:
     """The rows that have each value, for `site`, burned-in marks, and each of the user's columns with few values.
 
-    Values are numbered instead of named where they may be people: staff, or, in a table that does not say whose each
-    scan is, patients with many scans.
+    Any column may hold the names of people. So values are numbered in order of appearance, unless the column is known
+    to be harmless or the user has `named` it.
     """
-    columns = ["site", *dict.fromkeys(column for case in cases for column in case.extra)]
-    cells = {column: [plain(case.cell(column) or "") for case in cases] for column in columns}
+    named = list(map(column_key, named))
+    printable = {MARKS, *HARMLESS_COLUMNS, *named}
+    asked_for = {"site", *named, column_key(held_out or "")}
+    cells = {column: [plain(case.cell(column) or "") for case in cases] for column in _columns(cases)}
     if "age" in cells:
         cells["age"] = list(map(_age_band, cells["age"]))
     cells[MARKS] = ["" if case.marks is None else "with" if case.marks else "without" for case in cases]
-    patient_level = have_patients(cases)
-    by_label = sorted(_rows_by_value([case.label or "" for case in cases]).values())
-    found: dict[str, dict[str, list[int]]] = {}
+    # The user's own column for the label or the site is in the table a second time, and is not shown twice.
+    divisions = [sorted(_rows_by_value([case.label or "" for case in cases]).values())]
+    found = {}
     for column, values in cells.items():
         rows = _rows_by_value(values)
-        if len(rows.keys() - {""}) > (MOST_HELD_OUT if column in ("site", held_out) else MOST_VALUES):
+        too_many = len(rows.keys() - {""}) > (MOST_HELD_OUT if column in asked_for else MOST_VALUES)
+        repeated = sorted(rows.values()) in divisions and column not in printable
+        if too_many or repeated:
             continue
         common = {
             value: own
@@ -46,14 +47,28 @@ def subgroups(cases: Sequence[Case], *, held_out: str | None = None) -> dict[str
             if value and len({cases[row].group for row in own}) >= LEAST_GROUPS
         }
         rest = sorted(row for value, own in rows.items() if value not in common for row in own)
-        if column not in _HARMLESS and (_OF_PEOPLE.search(column) or not patient_level):
+        if column in printable:
+            divisions.append(sorted(rows.values()))
+        else:
             common = {f"value {number}": own for number, own in enumerate(sorted(common.values()), 1)}
-        parts = common | ({OTHER: rest} if rest else {})
-        # The user's own column for the label or the site is there a second time.
-        repeated = parts in found.values() or (column not in _HARMLESS and sorted(rows.values()) == by_label)
-        if len(parts) > 1 and not repeated:
-            found[column] = parts
+        if rest:
+            common[OTHER] = rest
+        if len(common) > 1:
+            found[column] = common
     return found
+
+
+def subgroup_problems(cases: Sequence[Case], named: Sequence[str]) -> Iterator[str]:
+    """Why a column that was named with --subgroup cannot serve."""
+    columns = [column for column in _columns(cases) if any(case.cell(column) for case in cases)]
+    for name in named:
+        if column_key(name) not in columns:
+            known = ", ".join(columns) or "none"
+            yield f"--subgroup {name!r} is not a column that can form subgroups. The table's are: {known}."
+
+
+def _columns(cases: Sequence[Case]) -> list[str]:
+    return ["site", *dict.fromkeys(column for case in cases for column in case.extra)]
 
 
 def _rows_by_value(values: Sequence[str]) -> dict[str, list[int]]:

@@ -40,7 +40,8 @@ class Reading:
 
         def rank(row: Row) -> tuple[float, ...]:
             prediction, score = row[1], 0.0
-            if p := prediction.probabilities:
+            p = prediction.probabilities
+            if p:
                 score = float(positive_score(np.asarray(p), self.task)) if self.task.positive else max(p)
             return prediction.mask_area or 0, prediction.box_score or 0, score
 

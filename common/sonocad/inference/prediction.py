@@ -1,7 +1,7 @@
 """What a model says about one case, under the names that all bundles share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from ignite.engine import Engine, Events
 from sonocad.bundle import Config
 from sonocad.cohort import Box, Case, Task
 from sonocad.cohort.case import REGIONS
+from sonocad.errors import ImageError
+from sonocad.images import require_picture
 from sonocad.inference.evaluator import case_error
 from sonocad.networks import Model
 from sonocad.networks.decision import RULES, call
@@ -22,6 +24,8 @@ class Prediction:
 
     error: str | None = None
     """Why there is no prediction or, beside one, why its outline or its DICOM output failed."""
+    missing: list[str] = field(default_factory=list)
+    """The outputs that the model failed to give for a readable image. In the figures, each is a miss."""
     logits: list[float] | None = None
     probabilities: list[float] | None = None
     threshold: float | None = None
@@ -61,6 +65,11 @@ class Prediction:
     def failed(self) -> bool:
         return bool(self.error) and self.probabilities is None and self.mask_area is None
 
+    @property
+    def excluded(self) -> bool:
+        """Whether the file could not be used. That says nothing about the model, so the case is in no figure."""
+        return self.failed and not self.missing
+
 
 def mean_probabilities(predictions: Sequence[Prediction]) -> np.ndarray:
     return np.mean([prediction.probabilities or [] for prediction in predictions], axis=0)
@@ -93,17 +102,30 @@ def predict_cases(
     @evaluator.on(Events.ITERATION_COMPLETED)
     def collect(engine: Engine) -> None:
         index, output = usable[engine.state.iteration - 1], evaluator.state.output
+        case = cases[index]
         try:
             predictions[index] = _prediction(output, task, float(model.decision.threshold))
             maps = {key: np.asarray(output[key][0]) for key in {"mask", "heat"} & {*output}}
-            sink(cases[index], predictions[index], maps)
+            sink(case, predictions[index], maps)
         except Exception as error:
             predictions[index] = Prediction(error=case_error(error, "This image's result could not be written"))
+        if predictions[index].failed and _readable(case):
+            predictions[index].missing = sorted(model.outputs)
+            if "mask" in model.outputs and case.mask_box:
+                predictions[index].dice = 0.0
         progress(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
 
     if usable:
         evaluator.run()
     return predictions
+
+
+def _readable(case: Case) -> bool:
+    try:
+        require_picture(case.image, case.frame)
+    except ImageError:
+        return False
+    return True
 
 
 def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Prediction:

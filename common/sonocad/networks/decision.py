@@ -17,12 +17,12 @@ RULES = ("no lesion was found", "a lesion was found", "the scan is unlike the tr
 """The reasons for which a model may rule classes out, whatever their probabilities."""
 
 # Standard deviations of the priors on the log of the scale and on each bias. A validation part may have
-# twenty cases, all called right, and the unpenalised fit would then be infinitely sure.
+# twenty cases, all predicted right, and the unpenalised fit would then be infinitely sure.
 _SCALE_PRIOR, _BIAS_PRIOR = 0.5, 0.35
 
 
 class Decision(nn.Module):
-    """p = softmax(scale * logits + bias). The positive class is called from a score of `threshold` up."""
+    """p = softmax(scale * logits + bias). The positive class is predicted from a score of `threshold` up."""
 
     scale: torch.Tensor
     bias: torch.Tensor
@@ -33,6 +33,10 @@ class Decision(nn.Module):
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("bias", torch.zeros(classes))
         self.register_buffer("threshold", torch.tensor(0.5))
+
+    @property
+    def fitted(self) -> bool:
+        return bool(self.scale != 1 or self.bias.any())
 
     def forward(self, logits: torch.Tensor) -> torch.Tensor:
         return (self.scale * logits.float() + self.bias).softmax(-1)

@@ -7,8 +7,7 @@ from typing import Any
 
 from sonocad.cohort import Task
 from sonocad.csv_file import write_csv
-from sonocad.evaluation.diagnosis import Scored, per_image
-from sonocad.evaluation.scoring import diagnosed
+from sonocad.evaluation.diagnosis import Scored
 from sonocad.report import tables, wording
 from sonocad.report.drawing import COLOURS, draw
 from sonocad.report.html import write_page
@@ -25,13 +24,8 @@ def write_comparison(folder: Path, metrics: Mapping[str, Any], scored: Mapping[s
     write_csv(folder / tables.FOLDER / "differences.csv", [_COLUMNS, *rows])
     size = (7, 0.9 + 0.24 * len(differences))
     plots = {"differences": draw(folder, "differences", partial(_forest, differences=differences), size=size)}
-    targets = {
-        name: pair
-        for name, pairs in scored.items()
-        if task.positive is not None and diagnosed(pairs)
-        for pair in class_scores(per_image(diagnosed(pairs), task), task).values()
-    }
-    if targets:
+    targets = {name: pair for name, pairs in scored.items() for pair in class_scores(pairs, task).values()}
+    if targets and task.positive is not None:
         plots["roc"] = draw(folder, "roc", partial(paint_roc, targets=targets))
     names = list(dict.fromkeys(name for run in runs.values() for name in run["figures"]))
     write_page(folder / "report.html", "comparison", title="Comparison", metrics=metrics, names=names, plots=plots)
@@ -39,10 +33,10 @@ def write_comparison(folder: Path, metrics: Mapping[str, Any], scored: Mapping[s
 
 def _forest(axes: Any, *, differences: Sequence[Mapping[str, Any]]) -> None:
     for row, one in enumerate(differences):
-        colour = COLOURS[one["p_holm"] < wording.SIGNIFICANT]
+        colour = COLOURS[1] if one["p_holm"] < wording.SIGNIFICANT else COLOURS[0]
         axes.plot([one["low"], one["high"]], [row, row], color=colour)
         axes.plot(one["value"], row, "o", color=colour, markersize=4)
-    labels = [f"{wording.NAMES[one['figure']]}: {one['first']} less {one['second']}" for one in differences]
+    labels = [f"{wording.NAMES[one['figure']]}: {one['first']} minus {one['second']}" for one in differences]
     axes.axvline(0, color="grey", linestyle=":", linewidth=1)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel="Difference, with its 95% interval", ylim=(len(labels) - 0.5, -0.5))

@@ -1,6 +1,5 @@
 """The typical and the worst cases, as pictures."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from PIL import Image
 
 from sonocad.cohort import Case, Task
 from sonocad.evaluation.diagnosis import Scored
-from sonocad.evaluation.scoring import boxed, diagnosed
+from sonocad.evaluation.scoring import boxed, counted_classes, diagnosed
 from sonocad.images import Scan, load_image
 from sonocad.inference import Prediction
 from sonocad.report.case_files import overlay_path
@@ -21,39 +20,59 @@ SIZE = 4
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class Example:
     picture: str
     code: str
     caption: str
 
 
-def galleries(folder: Path, pairs: Scored, task: Task) -> dict[str, dict[str, list[Exhibit]]]:
-    """For each part of the results, the cases around the median and the worst ones. `folder` holds the overlays."""
+Ranked = list[tuple[float, Case, str]]
+"""How well each case went, and that in words."""
 
-    def belief(case: Case, prediction: Prediction) -> float:
-        return (prediction.probabilities or ())[task.classes.index(case.label or "")]
 
-    def overlap(case: Case, prediction: Prediction) -> float:
-        return float(box_iou(np.array([case.target_box]), np.array([prediction.box]))[0, 0]) if prediction.box else 0
-
-    rankings: dict[str, tuple[Scored, str, Callable[[Case, Prediction], float]]] = {
-        "per_image": (diagnosed(pairs), "given probability", belief),
-        "outlines": ([pair for pair in pairs if pair[1].dice is not None], "Dice", lambda _, found: found.dice or 0),
-        "boxes": ([pair for pair in boxed(pairs) if pair[0].target_box], "IoU", overlap),
+def galleries(folder: Path, pairs: Scored, task: Task) -> dict[str, dict[str, list[Example]]]:
+    """For each section of the results, the cases around the median and the worst ones. `folder` holds the pictures."""
+    dices = [(found.dice, case) for case, found in pairs if found.dice is not None]
+    overlaps = [(_overlap(case, found), case) for case, found in boxed(pairs) if case.target_box]
+    sections: dict[str, Ranked] = {
+        "per_image": _diagnoses(pairs, task),
+        "outlines": [(dice, case, f"Dice {dice:.2f}") for dice, case in dices],
+        "boxes": [(overlap, case, f"IoU {overlap:.2f}") for overlap, case in overlaps],
     }
     result = {}
-    for part, (scored, measure, quality) in rankings.items():
-        ranked = sorted(((quality(case, found), case) for case, found in scored), key=lambda pair: pair[0])
+    for section, ranked in sections.items():
+        ranked.sort(key=lambda entry: entry[0])
         middle = max(0, (len(ranked) - SIZE) // 2)
-        result[part] = {
+        result[section] = {
             name: [
-                Exhibit(_thumbnail(folder, case), case.code, f"{case.label or 'no label'}, {measure} {value:.2f}")
-                for value, case in chosen
+                Example(_thumbnail(folder, case), case.code, f"{case.label or 'no label'}; {text}")
+                for _, case, text in chosen
             ]
             for name, chosen in (("Typical", ranked[middle : middle + SIZE]), ("Worst", ranked[:SIZE]))
             if chosen
         }
     return result
+
+
+def _diagnoses(pairs: Scored, task: Task) -> Ranked:
+    """Ranked by the probability of the true class, with all misses before all hits."""
+    ranked: Ranked = []
+    counted = counted_classes(pairs, task)
+    for case, prediction in diagnosed(pairs):
+        if not prediction.probabilities:
+            ranked.append((0, case, "missed, because the model failed"))
+            continue
+        probability = prediction.probabilities[task.classes.index(case.label or "")]
+        text = f"predicted {prediction.predicted}"
+        if counted[case.code] != prediction.predicted:
+            text = "missed, because nothing was outlined"
+        rank = probability + (2 if counted[case.code] == case.label else 0)
+        ranked.append((rank, case, f"{text}; probability of {case.label} {probability:.2f}"))
+    return ranked
+
+
+def _overlap(case: Case, prediction: Prediction) -> float:
+    return float(box_iou(np.array([case.target_box]), np.array([prediction.box]))[0, 0]) if prediction.box else 0
 
 
 def _thumbnail(folder: Path, case: Case) -> str:

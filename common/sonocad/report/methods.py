@@ -9,9 +9,25 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from sonocad import __version__
 from sonocad.evaluation.bootstrap import RESAMPLES
+from sonocad.evaluation.scoring import SECTIONS
 from sonocad.networks import Model
 
 TEMPLATE = Path("docs/methods.jinja")
+
+_INTERVALS = {
+    ("accuracy", "marked_without_lesion", "boxed_without_target"): (
+        "Proportions have Wilson score intervals on the effective sample size (Korn and Graubard 1998)."
+    ),
+    ("balanced_accuracy",): "For balanced accuracy, those of the classes were joined by MOVER (Zou and Donner 2008).",
+    ("f1",): "The interval of F1 was transformed from that of the proportion TP / (TP + FP + FN).",
+    ("auc",): "The AUC has Newcombe's (2006) score interval, also on effective sample sizes.",
+    ("hd95_px", "hd95_mm"): "HD95 has an expanded percentile interval (Hesterberg 2015) from a cluster bootstrap.",
+    ("brier", "lesion_dice", "average_precision"): (
+        f"Other figures have t intervals on the logit scale, with standard errors from {RESAMPLES:,} bootstrap "
+        "resamples of whole clusters, or a Wilson bound if the figure is exactly 0 or 1."
+    ),
+    ("quadratic_kappa",): "For kappa, that scale was Fisher's z.",
+}
 
 
 @dataclass(frozen=True)
@@ -42,6 +58,7 @@ def methods_paragraph(method: Method, metrics: Mapping[str, Any]) -> str:
                 metrics["design"],
                 method.text,
                 _operating_point(metrics),
+                _missing(metrics) if metrics["excluded"] or metrics["failed"] else "",
                 _intervals(metrics),
                 f"The software was sonocad {__version__}, with MONAI {versions['monai']}, PyTorch {versions['torch']} "
                 f"and scikit-learn {versions['scikit-learn']}.",
@@ -67,11 +84,11 @@ def checklist(method: Method, metrics: Mapping[str, Any]) -> list[tuple[str, str
         ("Reference standard", classes and f"The classes were {classes}.", "Their definition, source and blinding."),
         ("Annotation", None, "Who annotated, with what instructions, and how well annotators agreed."),
         ("Sample size", f"{size} were tested.", "Why this number is enough."),
-        ("Missing data", f"{metrics['failed']} images could not be used. Nothing was imputed.", None),
+        ("Missing data", _missing(metrics), None),
         ("Partitions", metrics["separation"], None),
         ("Preprocessing, model and training", "See the methods paragraph, and the settings below.", None),
         ("Class imbalance", "Classes were neither resampled nor reweighted.", None),
-        ("Model output", " ".join(text for part, text in outputs.items() if part in metrics), None),
+        ("Model output", " ".join(text for section, text in outputs.items() if section in metrics), None),
         ("Calibration and threshold", _operating_point(metrics) or "None: the model does not classify.", None),
         ("Uncertainty", _intervals(metrics), None),
         (
@@ -97,14 +114,29 @@ def _operating_point(metrics: Mapping[str, Any]) -> str:
     text = "Probabilities were calibrated by one scale and a bias for each class, without the tested cases. "
     text = text if metrics["calibrated"] else "Probabilities were not calibrated, since no cases were held out for it. "
     if metrics["positive"] is None:
-        return text + "The likeliest class was called."
-    low, high = metrics["per_image"]["thresholds"]
-    values = f"{low:.2f}" if round(low, 2) == round(high, 2) else f"{low:.2f} to {high:.2f}, by fold"
-    return text + f"A scan was called {metrics['positive']} from a score of {values}."
+        text += "The predicted class was the likeliest one."
+    else:
+        low, high = metrics["per_image"]["thresholds"]
+        values = f"{low:.2f}" if round(low, 2) == round(high, 2) else f"{low:.2f} to {high:.2f}, by fold"
+        text += f"A scan was predicted to be {metrics['positive']} from a score of {values}."
+    for rule, count in metrics["changed_by_rule"].items():
+        text += f" On {count} images, the predicted class was {rule}."
+    if metrics["per_image"]["positives_without_outline"]:
+        text += " A positive image on which no lesion was outlined was counted as a miss."
+    return text
+
+
+def _missing(metrics: Mapping[str, Any]) -> str:
+    return (
+        f"{metrics['excluded']} images could not be used, and were excluded. "
+        f"The model failed on {metrics['failed']} images, which were counted as misses."
+    )
 
 
 def _intervals(metrics: Mapping[str, Any]) -> str:
-    return (
-        f"95% intervals are bias-corrected and accelerated, with a small-sample widening, from {RESAMPLES:,} "
-        f"bootstrap resamples of whole {metrics['grouped_by']}s, with duplicates kept together."
-    )
+    """Name the method of each interval that the report holds."""
+    shown = {name for section in SECTIONS for name in metrics.get(section, {}).get("figures", {})}
+    cluster = "a patient's scans" if metrics["grouped_by"] == "patient" else "a scan"
+    sentences = [f"The 95% intervals treat {cluster} and any duplicates as one cluster."]
+    sentences += [text for names, text in _INTERVALS.items() if shown.intersection(names)]
+    return " ".join(sentences)

@@ -14,6 +14,8 @@ from sonocad.report.methods import Method, checklist, methods_paragraph
 from sonocad.report.plots import draw_plots
 from sonocad.report.tables import cohort_table, write_tables
 
+_HIDDEN = ("simulated", "sheet", "pattern", "encoding")
+
 
 def write_report(
     folder: Path,
@@ -24,9 +26,14 @@ def write_report(
     metrics: Mapping[str, Any],
     title: str,
     method: Method,
+    subgroup: Sequence[str],
 ) -> None:
-    """Write the report into `folder`, which already holds the overlays. `pairs` are the tested part of `cohort`."""
-    write_tables(folder, metrics, table := cohort_table(cohort, task))
+    """Write the report into `folder`, which already holds the pictures. `pairs` are the tested cases of `cohort`.
+
+    `subgroup` names the columns whose values may be printed.
+    """
+    table = cohort_table(cohort, task, subgroup)
+    write_tables(folder, metrics, table)
     write_page(
         folder / "report.html",
         "report",
@@ -44,7 +51,7 @@ def write_report(
 
 
 def _shown(settings: Mapping[str, Any]) -> dict[str, Any]:
-    """Without text that may name someone: a sheet, the value of a filter, or a remark that was typed for a label."""
+    """The settings without text that may name someone: a sheet, a pattern, a filter's value, a remark in a label."""
 
     def label(text: object) -> object:
         return "(text)" if len(str(text).split()) > 1 else text
@@ -56,6 +63,4 @@ def _shown(settings: Mapping[str, Any]) -> dict[str, Any]:
         "merge": {label(old): new for old, new in settings.get("merge", {}).items()},
         "where": {key: value if column_key(key) in HARMLESS_COLUMNS else "(text)" for key, value in where.items()},
     }
-    return {
-        key: value for key, value in shown.items() if value not in (None, [], {}) and key not in ("simulated", "sheet")
-    }
+    return {key: value for key, value in shown.items() if value not in (None, [], {}) and key not in _HIDDEN}

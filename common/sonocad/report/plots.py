@@ -11,7 +11,7 @@ import numpy as np
 from sonocad.cohort import Task
 from sonocad.evaluation import curves
 from sonocad.evaluation.detection import box_matches, precision_and_recall
-from sonocad.evaluation.diagnosis import Calls, Scored, per_image
+from sonocad.evaluation.diagnosis import Scored, per_image
 from sonocad.evaluation.outlines import hd95_values
 from sonocad.evaluation.scoring import boxed, diagnosed, outlined
 from sonocad.report.drawing import COLOURS, draw
@@ -27,35 +27,46 @@ Targets = dict[str, tuple[np.ndarray, np.ndarray]]
 def draw_plots(folder: Path, pairs: Scored, task: Task, metrics: Mapping[str, Any]) -> dict[str, str]:
     """Each plot that the results allow, by name, as a URL."""
     painters: dict[str, Callable[[Any], None]] = {}
-    if (scored := diagnosed(pairs)) and (targets := class_scores(per_image(scored, task), task)):
+    targets = class_scores(pairs, task)
+    # A failure is a miss in the other curves, but it has no probability that could be well calibrated.
+    answered = class_scores([pair for pair in pairs if not pair[1].failed], task)
+    if targets:
         painters |= {
             "roc": partial(paint_roc, targets=targets),
             "precision-recall": partial(_precision_recall, targets=targets),
-            "calibration": partial(_calibration, targets=targets),
             "decision-curve": partial(_decision, targets=targets),
         }
-    if dice := [prediction.dice for _, prediction in pairs if prediction.dice is not None]:
+    if answered:
+        painters["calibration"] = partial(_calibration, targets=answered)
+    dice = [prediction.dice for _, prediction in pairs if prediction.dice is not None]
+    if dice:
         painters["dice"] = partial(_histogram, values=dice, label="Dice", limits=(0, 1))
         unit, distances = hd95_values(outlined(pairs))
-        if len(known := distances[np.isfinite(distances[:, 0]), 0]):
+        known = distances[np.isfinite(distances[:, 0]), 0]
+        if len(known):
             painters["hd95"] = partial(_histogram, values=known, label=f"HD95 ({unit})", limits=(0, max(known) or 1))
     if "average_precision" in metrics.get("boxes", {}).get("figures", {}):
         painters["detection"] = partial(_detection, scored=boxed(pairs))
     urls = {name: draw(folder, name, paint) for name, paint in painters.items()}
     if shares := _saved_models_importances(metrics.get("choices", {})):
         urls["importances"] = draw(folder, "importances", partial(_importances, shares=shares), size=(7, 3.1))
-    if any(history := list(metrics.get("history", {}).values())):
+    history = list(metrics.get("history", {}).values())
+    if any(history):
         urls["learning"] = draw(folder, "learning", partial(_learning, histories=history), size=(7, 3.1))
     return urls
 
 
-def class_scores(calls: Calls, task: Task) -> Targets:
-    """The positive class or, without one, each class against the rest, if it has cases on both sides."""
+def class_scores(pairs: Scored, task: Task) -> Targets:
+    """The scores of the positive class or, without one, of each class against the rest, if both sides have cases."""
+    if not diagnosed(pairs):
+        return {}
+    diagnoses = per_image(diagnosed(pairs), task)
+    truth, probabilities = diagnoses.truth, diagnoses.probabilities
     if task.positive is None:
-        each = {name: (calls.truth == index, calls.probabilities[:, index]) for index, name in enumerate(task.classes)}
+        each = {name: (truth == index, probabilities[:, index]) for index, name in enumerate(task.classes)}
     else:
-        scores, among = calls.scores(task)
-        each = {task.positive: (calls.truth[among] == task.positive_index, scores[among])}
+        scores, among = diagnoses.scores(task)
+        each = {task.positive: (truth[among] == task.positive_index, scores[among])}
     return dict([(name, pair) for name, pair in each.items() if len(set(pair[0])) == 2][:_MOST_CURVES])
 
 
@@ -80,8 +91,8 @@ def _curves(axes: Any, curve: Callable[..., curves.Curve], targets: Targets, cor
 
 def _precision_recall(axes: Any, *, targets: Targets) -> None:
     lines = _curves(axes, curves.precision_recall, targets, "lower left", drawstyle="steps-post")
-    for line, (sick, _) in zip(lines, targets.values(), strict=True):
-        axes.axhline(sick.mean(), **_GUIDE | {"color": line.get_color()})
+    for line, (positive, _) in zip(lines, targets.values(), strict=True):
+        axes.axhline(positive.mean(), **_GUIDE | {"color": line.get_color()})
     axes.set(xlabel="Recall", ylabel="Precision", xlim=_UNIT, ylim=_UNIT, title="Precision and recall")
 
 
@@ -93,10 +104,10 @@ def _calibration(axes: Any, *, targets: Targets) -> None:
 
 def _decision(axes: Any, *, targets: Targets) -> None:
     lines = _curves(axes, curves.net_benefit, targets, "upper right")
-    for line, (sick, _) in zip(lines, targets.values(), strict=True):
-        axes.plot(*curves.net_benefit(sick, np.ones(len(sick))), **_GUIDE | {"color": line.get_color()})
+    for line, (positive, _) in zip(lines, targets.values(), strict=True):
+        axes.plot(*curves.net_benefit(positive, np.ones(len(positive))), **_GUIDE | {"color": line.get_color()})
     axes.axhline(0, **_GUIDE)
-    top = max(sick.mean() for sick, _ in targets.values())
+    top = max(positive.mean() for positive, _ in targets.values())
     axes.set(xlabel="Threshold probability", ylabel="Net benefit", ylim=(-0.2 * top, 1.2 * top), title="Decision curve")
 
 

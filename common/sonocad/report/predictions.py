@@ -1,7 +1,7 @@
 """predictions.csv and cines.csv, the user's private tables of results."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,11 +14,19 @@ from sonocad.report.wording import simulation_note
 
 _WHERE_KNOWN = {
     *("rule", "unfamiliar", "region", "diameter_mm", "area_mm2", "volume_mm3", "dicom_seg", "dicom_sr"),
-    *("label", "patient", "fold", "note"),
+    *("label", "counted_as", "patient", "fold", "note"),
 }
 
 
-def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[Prediction], *, model: Model) -> None:
+def write_predictions(
+    path: Path,
+    cases: Sequence[Case],
+    predictions: Sequence[Prediction],
+    *,
+    model: Model,
+    counted: Mapping[str, str] | None = None,
+) -> None:
+    """Write one row for each case. Where they were scored, `counted` has each case code's class in the figures."""
     task, classes = model.task, _classes(model)
     rows = [
         {
@@ -35,6 +43,7 @@ def write_predictions(path: Path, cases: Sequence[Case], predictions: Sequence[P
             "dicom_seg": prediction.seg_file,
             "dicom_sr": prediction.sr_file,
             "label": case.label,
+            "counted_as": (counted or {}).get(case.code),
             "patient": case.patient,
             "fold": case.fold,
             "case": case.code,
@@ -50,7 +59,7 @@ def write_cines(path: Path, cines: Sequence[Reading], *, model: Model) -> None:
     rows, classes = [], _classes(model)
     finds = bool(model.outputs - {"probabilities"})
     for cine in cines:
-        calls = Counter(prediction.predicted for _, prediction in cine.predicted)
+        counts = Counter(prediction.predicted for _, prediction in cine.predicted)
         rows.append(
             {
                 "image": cine.first.name,
@@ -58,7 +67,7 @@ def write_cines(path: Path, cines: Sequence[Reading], *, model: Model) -> None:
                 "frames_failed": len(cine.rows) - len(cine.predicted),
                 "frames_with_finding": len(cine.found) if finds else None,
                 **_diagnosis(cine.summary, classes),
-                **{f"called_{name}": calls[name] for name in classes},
+                **{f"called_{name}": counts[name] for name in classes},
                 "key_frame": cine.key[0].frame if cine.predicted else None,
                 **_sizes(cine.summary),
                 "patient": cine.first.patient,

@@ -6,7 +6,7 @@ from typing import Any
 
 from sonocad.cohort import Case, Task
 from sonocad.csv_file import write_csv
-from sonocad.evaluation.scoring import PARTS
+from sonocad.evaluation.scoring import SECTIONS
 from sonocad.evaluation.subgroups import subgroups
 
 FOLDER = "tables"
@@ -15,8 +15,8 @@ FIELDS = ("value", "low", "high", "baseline", "n")
 Table = list[list[Any]]
 
 
-def cohort_table(cases: Sequence[Case], task: Task) -> Table:
-    """Counts for each class and for all scans."""
+def cohort_table(cases: Sequence[Case], task: Task, named: Sequence[str]) -> Table:
+    """Counts for each class and for all scans. `named` are the columns whose values may be printed."""
     columns = {**{name: [case.label == name for case in cases] for name in task.classes}, "All": [True] * len(cases)}
 
     def counts(name: str, rows: Any, key: Any = id) -> list[Any]:
@@ -30,8 +30,8 @@ def cohort_table(cases: Sequence[Case], task: Task) -> Table:
     table.append(counts("With a mask", [row for row in everyone if cases[row].has_mask]))
     return table + [
         counts(f"{column}: {value}", rows)
-        for column, parts in subgroups(cases).items()
-        for value, rows in parts.items()
+        for column, values in subgroups(cases, named=named).items()
+        for value, rows in values.items()
     ]
 
 
@@ -40,15 +40,15 @@ def write_tables(folder: Path, metrics: Mapping[str, Any], cohort: Table) -> Non
         "cohort": cohort,
         "figures": [
             ["part", "figure", *FIELDS],
-            *(row for part in (*PARTS, "per_patient") for row in figure_rows(metrics.get(part, {}), part)),
+            *(row for name in (*SECTIONS, "per_patient") for row in figure_rows(metrics.get(name, {}), name)),
         ],
         "subgroups": [
             ["column", "group", "figure", *FIELDS],
             *(
                 row
-                for column, parts in metrics["subgroups"].items()
-                for value, part in parts.items()
-                for row in figure_rows(part, column, value)
+                for column, values in metrics["subgroups"].items()
+                for value, subgroup in values.items()
+                for row in figure_rows(subgroup, column, value)
             ),
         ],
     }
@@ -63,5 +63,5 @@ def write_tables(folder: Path, metrics: Mapping[str, Any], cohort: Table) -> Non
             write_csv(folder / FOLDER / f"{name}.csv", table)
 
 
-def figure_rows(part: Mapping[str, Any], *first: str) -> Table:
-    return [[*first, name, *map(figure.get, FIELDS)] for name, figure in part.get("figures", {}).items()]
+def figure_rows(section: Mapping[str, Any], *first: str) -> Table:
+    return [[*first, name, *map(figure.get, FIELDS)] for name, figure in section.get("figures", {}).items()]

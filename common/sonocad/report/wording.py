@@ -69,25 +69,32 @@ def cautions(metrics: Mapping[str, Any]) -> list[str]:
     found = [
         f"{NAMES[name]} is not clearly above its baseline: the interval reaches down to it."
         for name, figure in named_figures(metrics).items()
-        if figure["low"] is not None and figure["low"] <= figure["baseline"]
+        if None not in (figure["low"], figure["baseline"]) and figure["low"] <= figure["baseline"]
     ]
     if metrics["grouped_by"] != "patient":
         found.append(NO_PATIENTS)
+    images = metrics["images"]
+    if metrics.get("excluded"):
+        found.append(f"{metrics['excluded']} of {images} images could not be used, and are excluded from all figures.")
     if metrics["failed"]:
-        found.append(f"{metrics['failed']} of {metrics['images']} images could not be used, and are in no figure.")
+        found.append(f"The model failed on {metrics['failed']} of {images} images. All figures count these as misses.")
     if metrics["failed_outlines"]:
         found.append(f"The outline failed on {metrics['failed_outlines']} images. They count as having none.")
     if metrics["unfamiliar"]:
-        found.append(f"{metrics['unfamiliar']} of {metrics['images']} images are unlike the training scans.")
+        found.append(f"{metrics['unfamiliar']} of {images} images are unlike the training scans.")
     for rule, count in metrics.get("changed_by_rule", {}).items():
-        found.append(f"On {count} of {metrics['images']} images, the predicted class was {rule}.")
-    if unfound := metrics.get("per_image", {}).get("positives_without_outline"):
-        found.append(f"{unfound} true positives got no outline. Accuracy and sensitivity count them as missed.")
+        found.append(f"On {count} of {images} images, the predicted class was {rule}.")
+    without_outline = metrics.get("per_image", {}).get("positives_without_outline")
+    if without_outline:
+        found.append(
+            f"{without_outline} positive images were predicted to be positive, but no lesion was outlined. "
+            "The figures and the confusion matrix count them as misses."
+        )
     found += [f"Left out: {count} rows {reason}." for reason, count in metrics.get("left_out", {}).items()]
     return found + list(metrics.get("cautions", ()))
 
 
-def verdicts(comparison: Mapping[str, Any]) -> list[str]:
+def conclusions(comparison: Mapping[str, Any]) -> list[str]:
     clear = [one for one in comparison["differences"] if one["p_holm"] < SIGNIFICANT]
     lines = [
         f"{one['first' if one['value'] > 0 else 'second']} beats {one['second' if one['value'] > 0 else 'first']} in "

@@ -27,9 +27,12 @@ class Scores:
 
     def write(self, folder: Path) -> None:
         rows = [
-            {"case": {name: getattr(case, name) for name in _KEPT}, "prediction": asdict(prediction)}
+            {
+                "case": {name: getattr(case, name) for name in _KEPT},
+                "prediction": asdict(prediction) | _no_path(prediction),
+            }
             for case, prediction in self.pairs
-            if not prediction.failed
+            if not prediction.excluded
         ]
         write_json(folder / FILE, {"task": asdict(self.task), "facts": self.facts, "rows": rows}, indent=None)
 
@@ -46,6 +49,10 @@ class Scores:
             )
         except (KeyError, TypeError) as error:
             raise Refusal(f"{folder / FILE} is damaged, or from a later sonocad ({error}).") from error
+
+
+def _no_path(prediction: Prediction) -> dict[str, str | None]:
+    return {"error": prediction.error and "See predictions.csv."}
 
 
 def _case(fields: Mapping[str, Any]) -> Case:

@@ -1,14 +1,17 @@
-"""The stage that calibrates a classifier."""
+"""Calibrating a classifier: as a stage of training, and for the final model after the folds."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from ignite.engine import Events
 
-from sonocad.inference import CaseEvaluator
+from sonocad.cohort import Case
+from sonocad.inference import CaseEvaluator, Prediction
 from sonocad.networks import Model
 from sonocad.networks.decision import Threshold
+
+Choices = Mapping[str, Mapping[str, Any]]
 
 
 class Calibration:
@@ -37,5 +40,45 @@ class Calibration:
 
 def calibrate(network: Model, scored: Sequence[tuple[Any, int]], *, threshold: Threshold) -> None:
     """Fit to the logits and the class of each case."""
-    logits, labels = (np.array([pair[side] for pair in scored]) for side in (0, 1))
+    logits, labels = np.array([logits for logits, _ in scored]), np.array([label for _, label in scored])
     network.decision.fit(logits, labels, task=network.task, threshold=threshold)
+
+
+def calibrate_final(
+    network: Model,
+    choices: Choices,
+    folds: Sequence[tuple[Choices, Sequence[tuple[Case, Prediction]]]],
+    *,
+    threshold: Threshold,
+) -> str:
+    """Calibrate the final model on the test scores of the folds that made its `choices`, and say what was done.
+
+    The scores of another backbone or classifier have another scale. If most folds chose one, the model keeps the
+    calibration that its own search fitted to cross-validated scores.
+    """
+    alike = [pairs for own, pairs in folds if _kind(own) == _kind(choices)]
+    if 2 * len(alike) <= len(folds):
+        if not network.decision.fitted:
+            return "It is not calibrated, since most folds chose other settings than it did."
+        return "Most folds chose other settings than it did, so it was calibrated by its own inner cross-validation."
+    scored = [
+        (prediction.logits, network.task.classes.index(case.label))
+        for pairs in alike
+        for case, prediction in pairs
+        if case.label and prediction.logits
+    ]
+    calibrate(network, scored, threshold=threshold)
+    which = (
+        "all folds" if len(alike) == len(folds) else f"the {len(alike)} folds that chose the same settings as it did"
+    )
+    return f"It was calibrated on the out-of-fold predictions of {which}."
+
+
+def _kind(choices: Choices) -> set[tuple[str, str, str]]:
+    """What was chosen, without the grounds: feature importances and the scores of the inner folds."""
+    return {
+        (stage, setting, str(value))
+        for stage, facts in choices.items()
+        for setting, value in facts.items()
+        if stage != "importances" and not setting.startswith("inner ")
+    }

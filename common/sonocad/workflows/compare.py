@@ -34,7 +34,8 @@ def compare(folders: Sequence[Path], path: Path, *, overwrite: bool = False) -> 
         raise Refusal(f"{path} is one of the runs to compare. Give another folder for the output.")
     runs = dict(zip(_names(folders), map(Scores.read, folders), strict=True))
     rows = {name: _by_image(run) for name, run in runs.items()}
-    if problems := [*output.problems(), *_mismatches(runs, rows)]:
+    problems = [*output.problems(), *_mismatches(runs, rows)]
+    if problems:
         raise Refusal(problems)
     cases = _shared_cases(rows)
     predictions = {name: [own[key][1] for key in cases] for name, own in rows.items()}
@@ -54,8 +55,10 @@ def compare(folders: Sequence[Path], path: Path, *, overwrite: bool = False) -> 
         write_json(output.staging / output.record, base_record(only_simulated=metrics["simulated"]))
         output.publish()
     output.finish()
-    for line in *wording.verdicts(metrics), *metrics["cautions"], *[wording.SIMULATED] * metrics["simulated"]:
+    for line in *wording.conclusions(metrics), *metrics["cautions"]:
         logger.info("%s", line)
+    if metrics["simulated"]:
+        logger.info(wording.SIMULATED)
     logger.info("Report: %s", path / "report.html")
     return 0
 
@@ -80,19 +83,22 @@ def _by_image(run: Scores) -> Rows:
 def _mismatches(runs: Mapping[str, Scores], rows: Mapping[str, Rows]) -> Iterator[str]:
     first, *others = runs
     for other in others:
-        if (ours := runs[first].task).classes != (theirs := runs[other].task).classes:
+        ours, theirs = runs[first].task, runs[other].task
+        if ours.classes != theirs.classes:
             yield f"{first} has the classes {', '.join(ours.classes)}, and {other} has {', '.join(theirs.classes)}."
         elif ours.positive != theirs.positive:
             yield f"The positive class is {ours.positive!r} in {first}, and {theirs.positive!r} in {other}."
         for one, two in (first, other), (other, first):
-            if only := [case.code for key, (case, _) in rows[one].items() if key not in rows[two]]:
+            only = [case.code for key, (case, _) in rows[one].items() if key not in rows[two]]
+            if only:
                 yield (
                     f"{one} tested {len(only)} scans that {two} did not, such as its {min(only)}. "
                     "Train both on the same rows, with the same --folds."
                 )
         pairs = [(case, rows[other][key][0]) for key, (case, _) in rows[first].items() if key in rows[other]]
         for field, name in _MUST_MATCH.items():
-            if differing := [case.code for case, same in pairs if getattr(case, field) != getattr(same, field)]:
+            differing = [case.code for case, same in pairs if getattr(case, field) != getattr(same, field)]
+            if differing:
                 remedy = "Give both the same `fold` column, or seed." if field == "fold" else "Use one table for both."
                 yield (
                     f"{len(differing)} scans have other {name} in {other} than in {first}, such as {first}'s "
@@ -110,12 +116,16 @@ def _shared_cases(rows: Mapping[str, Rows]) -> dict[tuple[str, int], Case]:
 def _facts(runs: Mapping[str, Scores], cases: Sequence[Case]) -> dict[str, Any]:
     by_patient = any(run.facts["grouped_by"] == "patient" for run in runs.values())
     groups = len({case.group for case in cases})
+    cautions = [f"{name} was given a region around the target." for name, run in runs.items() if run.facts["regions"]]
+    for name, run in runs.items():
+        failed = sum(prediction.failed for _, prediction in run.pairs)
+        if failed:
+            cautions.append(f"{name} failed on {failed} images, which count as misses.")
+    if not by_patient:
+        cautions.append(wording.NO_PATIENTS)
     return {
         "simulated": any(run.facts["simulated"] for run in runs.values()),
         "grouped_by": "patient" if by_patient else "image",
         "design": f"{len(runs)} runs were compared on the same {len(cases)} images, in {groups} independent groups.",
-        "cautions": [
-            *(f"{name} was given a region around the target." for name, run in runs.items() if run.facts["regions"]),
-            *[wording.NO_PATIENTS] * (not by_patient),
-        ],
+        "cautions": cautions,
     }

@@ -9,6 +9,7 @@ from typing import Any
 from sonocad.bundle import Config
 from sonocad.cohort import Cohort, read_cohort
 from sonocad.errors import Refusal
+from sonocad.evaluation.subgroups import subgroup_problems
 from sonocad.files import write_json
 from sonocad.inference import predict_cases
 from sonocad.networks import Model
@@ -37,9 +38,11 @@ def evaluate(config: Config) -> int:
     audit = examine(cohort, config.region, training=False)
     cases = cohort.cases
     problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases, [cohort.source])
+    problems += subgroup_problems(cases, config["subgroup"])
     problems += _merged_away(options.merge, model)
     problems += unsuitable_inputs(config, model, cases)
-    if trained_on := TrainedOn.read(config.root):
+    trained_on = TrainedOn.read(config.root)
+    if trained_on:
         problems += trained_on.problems(
             cases, model="The model", distinct_patients=config["distinct_patients"], signatures=audit.signatures
         )
@@ -90,7 +93,7 @@ def _separation(trained_on: TrainedOn | None, cohort: Cohort, config: Config) ->
 def _merged_away(merge: Mapping[str, str], model: Model) -> list[str]:
     kept = set(map(model.task.find, merge.values()))
     return [
-        f"--merge {old}={new} changes only the labels, so the model's own calls of {old!r} would all count as errors. "
+        f"--merge {old}={new} changes only the labels, so the model's predictions of {old!r} would all be errors. "
         "Train with this --merge instead."
         for old, new in merge.items()
         if "probabilities" in model.outputs and model.task.find(old) not in {None, *kept}
@@ -104,7 +107,8 @@ def _match_classes(cohort: Cohort, model: Model) -> list[str]:
     if classifies:
         unknown: dict[str, str] = {}
         for case in cohort.cases:
-            if case.label and (known := task.find(case.label)):
+            known = case.label and task.find(case.label)
+            if known:
                 case.label = known
             elif case.label:
                 unknown.setdefault(case.label, case.where)

@@ -13,9 +13,9 @@ from sonocad.bundle import Config
 from sonocad.cohort import Case, Cohort
 from sonocad.cohort.case import have_patients
 from sonocad.cohort.failures import public_failure
-from sonocad.cohort.tables.table import column_key
 from sonocad.evaluation import score
 from sonocad.evaluation.diagnosis import Scored
+from sonocad.evaluation.scoring import counted_classes
 from sonocad.files import write_json
 from sonocad.inference import Prediction
 from sonocad.networks import Model
@@ -50,21 +50,32 @@ def write_results(
     cases, predictions = [case for case, _ in pairs], [prediction for _, prediction in pairs]
     inputs = (case.inputs(region=config.region) for case in cases)
     given = sum(bool(item.get("roi") or item.get("outline")) for item in inputs)
-    held_out = config.content.get("hold_out")
-    metrics = score(cases, predictions, model.task, held_out=held_out and column_key(held_out)) | {
+    subgroup = config["subgroup"]
+    metrics = score(cases, predictions, model.task, subgroup=subgroup, held_out=config.content.get("hold_out")) | {
         "calibrated": any(p.logits and not np.allclose(softmax(p.logits), p.probabilities or ()) for p in predictions),
         "rows": len(cohort.cases) + sum(cohort.left_out.values()),
         "left_out": cohort.left_out,
         **facts,
         "design": facts["design"] + _describe_regions(given, predictions),
     }
-    write_predictions(folder / "predictions.csv", cases, predictions, model=model)
+    write_predictions(
+        folder / "predictions.csv", cases, predictions, model=model, counted=counted_classes(pairs, model.task)
+    )
     write_json(folder / "metrics.json", metrics)
     about = {"bundle": bundle_name(config), "seconds": seconds, "device": model.task_json.device.type, "regions": given}
     Scores(model.task, pairs, about | {key: metrics[key] for key in ("grouped_by", "simulated")}).write(folder)
     method = Method.of(config.folder, config.metadata.get("description", ""), model, settings, versions())
     title = f"{bundle_name(config)}: {title}"
-    write_report(folder, pairs, cohort=cohort.cases, task=model.task, metrics=metrics, title=title, method=method)
+    write_report(
+        folder,
+        pairs,
+        cohort=cohort.cases,
+        task=model.task,
+        metrics=metrics,
+        title=title,
+        method=method,
+        subgroup=subgroup,
+    )
     return metrics
 
 
@@ -81,7 +92,8 @@ def describe_cases(cases: Sequence[Case]) -> str:
 def _describe_regions(given: int, predictions: Sequence[Prediction]) -> str:
     """A figure that rests on the user's regions has to say so."""
     text = f" On {given} of the tested images, the model was given a region around the target." if given else ""
-    if used := Counter(prediction.region for prediction in predictions if prediction.region):
+    used = Counter(prediction.region for prediction in predictions if prediction.region)
+    if used:
         counts = ", ".join(f"the {name} in {count}" for name, count in used.most_common())
         text += f" The diagnosis was taken from {counts} images."
     return text
@@ -96,7 +108,7 @@ def log_results(metrics: Mapping[str, Any], folder: Path) -> None:
 
 
 def log_failures(cases: Sequence[Case], predictions: Sequence[Prediction]) -> int:
-    errors = [(case, error) for case, one in zip(cases, predictions, strict=True) if (error := one.error)]
+    errors = [(case, one.error) for case, one in zip(cases, predictions, strict=True) if one.error]
     firsts: dict[tuple[Path, str], Case] = {}  # a broken cine is named once
     for case, error in errors:
         firsts.setdefault((case.image, error), case)

@@ -15,14 +15,22 @@ from sonocad.workflows.results import describe_cases, write_results
 _COPIES = "from the training side of a fold that tests a copy or the same person"
 
 
-def write_run(plan: Plan, output: OutputFolder, model: Model, pairs: Scored, results: dict[str, Any]) -> None:
-    """Into the staging folder. `results` holds the history, choices and seconds of each of the plan's models."""
+def write_run(
+    plan: Plan, output: OutputFolder, model: Model, pairs: Scored, results: dict[str, Any], *, calibration: str
+) -> None:
+    """Write the run into the staging folder.
+
+    Args:
+        results: the history, choices and seconds of each of the plan's models.
+        calibration: a sentence on how the final model was calibrated, if there is one.
+    """
     config, folder, settings = plan.config, output.staging, user_settings(plan.config)
     copies = sum(split.copies_left_out for split in plan.splits.values())
+    kept_together = "patient or group of duplicates" if plan.cohort.patient_level else "group of duplicates"
     facts: dict[str, Any] = audit_facts(plan.audit) | {
-        "design": _design(plan, len(pairs)),
+        "design": _design(plan, len(pairs), calibration),
         "folds": list(plan.splits),
-        "separation": f"No {'patient or ' * plan.cohort.patient_level}group of duplicates was split between folds.",
+        "separation": f"No {kept_together} was split between folds.",
         "left_out": plan.cohort.left_out | ({_COPIES: copies} if copies else {}),
         "history": {name: result["history"] for name, result in results.items()},
         "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
@@ -53,18 +61,19 @@ def write_run(plan: Plan, output: OutputFolder, model: Model, pairs: Scored, res
     store_model(output, config, model, metrics=metrics, facts=record | base_record(only_simulated=plan.only_simulated))
 
 
-def _design(plan: Plan, tested: int) -> str:
+def _design(plan: Plan, tested: int, calibration: str) -> str:
     config = plan.config
     folds = len({case.fold for case in plan.cohort.cases})
     unit = "by patient" if plan.cohort.patient_level else "by image, with duplicates kept together"
-    parts = f"at {config['test_from']}" if config["test_from"] else f"into {folds} folds"
-    parts += f", one for each {config['hold_out']}," if config["hold_out"] else ""
-    design = f"The cohort of {describe_cases(plan.cohort.cases)} was split {parts} {unit}. "
+    division = f"at {config['test_from']}" if config["test_from"] else f"into {folds} folds"
+    division += f", one for each {config['hold_out']}," if config["hold_out"] else ""
+    design = f"The cohort of {describe_cases(plan.cohort.cases)} was split {division} {unit}. "
     if config["test_from"]:
         design += f"The saved model learnt from the earlier scans, and was tested on the {tested} later ones."
     elif plan.refit:
         design += "Each image was predicted by a model that had not seen its fold. "
         design += "The saved model was then fitted on all images; only new data can test it."
+        design += f" {calibration}" if calibration else ""
     else:
         design += f"The figures cover the {tested} images of fold {', '.join(map(str, plan.splits))}, "
         design += f"each predicted by a model that had not seen its fold. The saved model is that of {plan.kept}."

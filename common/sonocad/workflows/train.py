@@ -13,7 +13,7 @@ import numpy as np
 from sonocad.bundle import Config
 from sonocad.cohort import simulate_cohort
 from sonocad.errors import Refusal, SonocadError
-from sonocad.evaluation.scoring import diagnosed
+from sonocad.evaluation.subgroups import subgroup_problems
 from sonocad.files import read_json, sync_tree, write_json
 from sonocad.inference import Prediction, predict_cases
 from sonocad.progress import Progress, show_progress, subtask
@@ -21,10 +21,10 @@ from sonocad.report import CaseFiles
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import bundle_name, read_record
 from sonocad.training import Fit, fit_model
-from sonocad.training.calibration import calibrate
+from sonocad.training.calibration import calibrate_final
 from sonocad.training.distributed import process_group, rank, torchrun_problems
 from sonocad.training.runner import fit_beside_rank_0, release_other_ranks
-from sonocad.workflows.plan import Examined, Plan, make_plan, model_name
+from sonocad.workflows.plan import FINAL, Examined, Plan, make_plan, model_name
 from sonocad.workflows.results import describe_cases, log_results
 from sonocad.workflows.run_files import write_run
 
@@ -32,21 +32,21 @@ logger = logging.getLogger(__name__)
 
 
 def train(config: Config, examined: Examined | None = None) -> int:
-    """Run a training config, or resume it. No input may fail, so the count of failures is always 0.
+    """Run a training config, or resume it. Returns on how many test cases the model failed.
 
     With the setting `only`, it trains that one model and leaves the run unfinished, for a later call to resume.
     Under torchrun, rank 0 checks and splits the cohort and writes the run, and all ranks train the networks.
     """
     with process_group():
-        if rank() == 0:
-            _train(config, examined)
-            release_other_ranks()
-        else:
+        if rank() != 0:
             fit_beside_rank_0(config)
-    return 0
+            return 0
+        failures = _train(config, examined)
+        release_other_ranks()
+    return failures
 
 
-def _train(config: Config, examined: Examined | None) -> None:
+def _train(config: Config, examined: Examined | None) -> int:
     path, data = Path(config["output_dir"] or config.root), config["dataset_dir"]
     only = "" if config["only"] is None else model_name(config["only"])
     in_place = path.resolve() == config.root.resolve() and (path / "configs" / "train.json").is_file()
@@ -55,7 +55,10 @@ def _train(config: Config, examined: Examined | None) -> None:
     if only and data is None:
         problems.append("--only needs a cohort that all jobs share. Name one with --dataset_dir.")
     plan = make_plan(config, Path(data), problems, examined) if data is not None else None
-    if problems := problems + (output.threats_to(plan.cohort.cases, [plan.cohort.source]) if plan else []):
+    if plan:
+        problems += output.threats_to(plan.cohort.cases, [plan.cohort.source])
+        problems += subgroup_problems(plan.cohort.cases, config["subgroup"])
+    if problems:
         raise Refusal(problems)
     with ExitStack() as held:
         with output.gate():
@@ -64,7 +67,8 @@ def _train(config: Config, examined: Examined | None) -> None:
             if plan is None:
                 logger.info("No data was named, so this run trains on simulated scans.")
                 plan = make_plan(config, simulate_cohort(path / "simulated", **config["simulated"]), [])
-            if not (done := recovered and read_record(path)["job_digest"] == plan.digest):
+            done = recovered and read_record(path)["job_digest"] == plan.digest
+            if not done:
                 _resume_or_clear(plan, output, only)
         if not done:
             run = _Run(plan, output, only)
@@ -73,15 +77,18 @@ def _train(config: Config, examined: Examined | None) -> None:
                 logger.info(
                     "Trained %s. The same command without --only joins the jobs, and trains what is left.", only
                 )
-                return
+                return 0
             run.publish()
     output.finish()
-    log_results(read_json(path / "metrics.json"), path)
+    metrics = read_json(path / "metrics.json")
+    log_results(metrics, path)
+    return metrics["failed"]
 
 
 def _resume_or_clear(plan: Plan, output: OutputFolder, only: str) -> None:
     # Another process may have finished a model here while this one read the data.
-    if problems := output.problems():
+    problems = output.problems()
+    if problems:
         raise Refusal(problems)
     identity = json.loads(json.dumps(plan.identity))
     if output.job.is_file():
@@ -134,18 +141,18 @@ class _Run:
 
     def publish(self) -> None:
         results = {name: read_json(self._file(name, ".json")) for name in self.splits}
-        found = {
-            case.code: Prediction(**prediction)
+        tested = {
+            name: list(zip(split.test, [Prediction(**row) for row in results[name]["predictions"]], strict=True))
             for name, split in self.splits.items()
-            for case, prediction in zip(split.test, results[name]["predictions"], strict=True)
         }
+        found = {case.code: prediction for pairs in tested.values() for case, prediction in pairs}
         pairs = [(case, found[case.code]) for case in self.plan.cohort.cases if case.code in found]
         model = Fit.load(self.config, self._file(self.plan.kept, ".pt")).model
-        classes = model.task.classes
-        if self.plan.refit and (scored := diagnosed(pairs)):
-            labelled = [(prediction.logits, classes.index(case.label or "")) for case, prediction in scored]
-            calibrate(model, labelled, threshold=self.config["threshold"])
-        write_run(self.plan, self.output, model, pairs, results)
+        calibration = ""
+        if self.plan.refit and "probabilities" in model.outputs:
+            folds = [(results[name]["choices"], tested[name]) for name in tested if name != FINAL]
+            calibration = calibrate_final(model, results[FINAL]["choices"], folds, threshold=self.config["threshold"])
+        write_run(self.plan, self.output, model, pairs, results, calibration=calibration)
         self.output.publish()
 
     def _file(self, name: str, suffix: str) -> Path:
@@ -169,9 +176,12 @@ class _Run:
         )
         sink = CaseFiles(self.output.staging, fit.model.task, score=True, region=self.config.region)
         predictions = predict_cases(inference, fit.model, split.test, sink=sink, progress=subtask(progress, 0.96, 1))
-        if errors := [prediction.error for prediction in predictions if prediction.failed]:
+        # A file that has become unreadable can be put back, and a model that fails on every case is broken.
+        broken = all(prediction.failed for prediction in predictions)
+        errors = [prediction.error for prediction in predictions if prediction.excluded or broken]
+        if errors:
             raise SonocadError(f"{errors[0]} Then give the same command again.")
-        sync_tree(self.output.staging)  # The next file says that the masks and overlays are there.
+        sync_tree(self.output.staging)  # The next file says that the masks and pictures are there.
         results = {"predictions": list(map(asdict, predictions)), "history": fit.history, "choices": fit.choices}
         write_json(self._file(name, ".json"), results | {"seconds": round(time.monotonic() - started)})
         if name != self.plan.kept:

@@ -6,7 +6,7 @@ from typing import Any
 import yaml
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sonocad.evaluation.scoring import PARTS
+from sonocad.evaluation.scoring import SECTIONS
 from sonocad.integrations.packs.per_case import per_case_numbers
 from sonocad.networks import Model
 from sonocad.report import wording
@@ -20,7 +20,7 @@ def write_card(model: Model, metrics: dict[str, Any], **facts: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters["text"] = as_text
-    sections_by_unit: dict[str, tuple[str, ...]] = {"": PARTS}
+    sections_by_unit: dict[str, tuple[str, ...]] = {"": SECTIONS}
     if metrics.get("patients") != metrics.get("images"):
         sections_by_unit[", per patient"] = ("per_patient",)
     figures = {

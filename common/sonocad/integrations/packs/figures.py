@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sonocad.evaluation.scoring import PARTS
+from sonocad.evaluation.scoring import SECTIONS
 
-_COUNTS = ("images", "patients", "failed", "failed_outlines", "unfamiliar")
+_COUNTS = ("images", "patients", "excluded", "failed", "failed_outlines", "unfamiliar")
 
 
 def public_metrics(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def public_metrics(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> d
     return {
         **{key: metrics[key] for key in ("simulated", "positive", "grouped_by")},
         **{key: metrics.get(key, 0) for key in _COUNTS},
-        **{part: {"figures": metrics[part]["figures"]} for part in (*PARTS, "per_patient") if part in metrics},
+        **{part: {"figures": metrics[part]["figures"]} for part in (*SECTIONS, "per_patient") if part in metrics},
         "design": design,
         "cautions": metrics.get("cautions", []),
     }
