@@ -1,4 +1,4 @@
-"""The edge of the process, where errors become a few lines and an exit status."""
+"""Ending a command: its errors and signals become a few lines and an exit status."""
 
 import errno
 import os
@@ -28,7 +28,8 @@ def exit_status(job: Callable[[], int]) -> int:
             if received or isinstance(error, KeyboardInterrupt):
                 _say("Interrupted. Give the same command again; training resumes where it stopped.\n")
                 return TERMINATED if signal.SIGTERM in received else INTERRUPTED
-            if (known := _explained(error)) is None:
+            known = _explained(error)
+            if known is None:
                 raise
             _say(_message(known))
             return REFUSED
@@ -63,7 +64,8 @@ def _noting_signals() -> Iterator[list[int]]:
 
 def _explained(error: BaseException) -> SonocadError | None:
     cause = root_cause(error)
-    if reason := _lack_of_room(error):
+    reason = _lack_of_room(error)
+    if reason:
         return Refusal(
             f"There is no room to write ({reason}). Free some space on the disk of the output, of the temporary "
             "folder or of the cache, and give the same command again; training resumes where it stopped."
@@ -76,11 +78,13 @@ def _explained(error: BaseException) -> SonocadError | None:
 
 
 def _lack_of_room(error: BaseException | None) -> str | None:
-    """By the wording, since no error number survives C++ or the way back from a worker."""
+    """Recognise a full disk by the wording, since no error number survives C++ or the way back from a worker."""
     while error is not None:
         text = "" if isinstance(error, SonocadError) else str(error)
-        if reason := next((reason for reason in _NO_ROOM if reason in text), None):
-            return f"{reason}: {name}" if (name := getattr(error, "filename", None)) else reason
+        reason = next((reason for reason in _NO_ROOM if reason in text), None)
+        if reason:
+            name = getattr(error, "filename", None)
+            return f"{reason}: {name}" if name else reason
         if any(sign in text for sign in _TORCH_FAILED_TO_WRITE):
             return "PyTorch could not save a file"
         # Raised again `from None`, an error is the cause of its own context, so that link would lead in a circle.

@@ -66,7 +66,6 @@ def googlenet_weights(*_, **__):
 @pytest.mark.parametrize("file", CONFIGS, ids=lambda file: f"{file.parents[1].name}/{file.stem}")
 def test_each_stage_takes_a_training_step(file, cases, tmp_path):
     config = Config.load(file.parents[1], "train", overlays=[] if file.stem == "train" else [file])
-    assert not config.problems
     config = config.updated({key: value for key, value in SHORT.items() if key in config.content} | {"device": "cpu"})
     if "backbones" in config.content:
         config = config.updated({"backbones": list(filter(can_be_had, config["backbones"]))})

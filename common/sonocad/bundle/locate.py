@@ -40,11 +40,12 @@ def locate_bundle(name: str | Path) -> Path:
 
 
 def _introduce_pack(folder: Path) -> None:
-    if not (package := vendored_package(folder)):
+    package = vendored_package(folder)
+    if package is None:
         return
     logger.warning("%s is a pack. A bundle's config can run any code, so open only packs that you trust.", folder)
     if not is_running(package):
         logger.warning(
-            "It carries another version of sonocad than this one, which opens it, so results may differ from its "
+            "It holds another version of sonocad than this one, which opens it, so results may differ from its "
             "maker's. To run its own code, use `python -m monai.bundle run` as its README.md shows."
         )

@@ -46,7 +46,7 @@ _SHARED: dict[str, Any] = {
         "enum": ["none", "optional", "required", "crop", "outline"],
         "description": "left as the bundle's config has it",
     },
-    "mask_value": {"type": ["integer", "null"], "description": "a whole number"},
+    "mask_value": {"type": ["integer", "string", "null"], "description": "a whole number or a name"},
     "seed": {"type": "integer", "minimum": 0, "maximum": 2**32 - 1, "description": "a whole number from 0"},
     "workers": {"type": "integer", "minimum": 0, "description": "a whole number from 0"},
     **dict.fromkeys(

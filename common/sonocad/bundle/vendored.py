@@ -1,4 +1,4 @@
-"""The copy of this package that a pack carries.
+"""The copy of this package inside a pack.
 
 Its name ends in a digest of its source. So it can share a process with the installed package and with other packs'
 copies, and Python never takes one for another.
@@ -19,11 +19,12 @@ _MENTION = re.compile(rf"(?<![\w./]){_NAME}(?=\.[A-Za-z_]| import )|(?<=qualname
 
 
 def vendored_name() -> str:
+    """The name that a copy of the running code gets."""
     return f"sonocad_{hashlib.sha256(repr(sources('sonocad')).encode()).hexdigest()[:12]}"
 
 
 def vendored_package(bundle: Path) -> Path | None:
-    """None for a bundle that is no pack."""
+    """The folder of a pack's code. None for a bundle that is no pack."""
     found = (file.parent for file in sorted(bundle.glob("sonocad_*/__init__.py")))
     return next((folder for folder in found if re.fullmatch(f"sonocad{_DIGEST}", folder.name)), None)
 

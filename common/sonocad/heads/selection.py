@@ -5,7 +5,6 @@ from typing import Literal
 import numpy as np
 import torch
 from scipy.special import xlogy
-from scipy.stats import rankdata
 
 from sonocad.heads.fitted import Fitted
 
@@ -65,6 +64,8 @@ def mrmr(features: np.ndarray, classes: np.ndarray, count: int) -> np.ndarray:
 
 def quantile_levels(features: np.ndarray) -> np.ndarray:
     """Bins of equal count, since radiomic features have long tails."""
+    from scipy.stats import rankdata
+
     return (rankdata(features, "min", axis=0) - 1).astype(int) * _BINS // len(features)
 
 

@@ -139,16 +139,19 @@ def make_plan(config: Config, data: Path, problems: list[str], examined: Examine
         try:
             model = check_stages(config, split, own, earlier=start.model if start else None)
         except Refusal as refusal:
-            only_there = [f"All masks are in fold {fold}, whose model therefore has none."] * (task.masks > own.masks)
-            raise Refusal(only_there + refusal.problems) from None
-        if not number:
+            if task.masks and not own.masks:
+                cause = f"All masks are in fold {fold}, whose model therefore has none."
+                raise Refusal([cause, *refusal.problems]) from None
+            raise
+        if number == 0:
             model.fetch_weights()
     return plan
 
 
 def _examine(config: Config, data: Path, problems: list[str], examined: Examined) -> tuple[Cohort, Audit | None]:
-    """The audit is slow, so there is none for a job that is going to be refused anyway."""
-    if (key := repr((data, config.data_options(), config.region))) not in examined:
+    """Read and audit the cohort. The audit is slow, so there is none for a job that is going to be refused."""
+    key = repr((data, config.data_options(), config.region))
+    if key not in examined:
         try:
             cohort = read_cohort(data, config.data_options())
         except Refusal as refusal:
@@ -162,7 +165,7 @@ def _examine(config: Config, data: Path, problems: list[str], examined: Examined
             return cohort, None
         examined[key] = cohort, audit_cases(cohort)
     cohort, audit = examined[key]
-    return deepcopy(cohort), audit  # A plan deals folds into its cases.
+    return deepcopy(cohort), audit  # A plan writes its fold assignment into the cases.
 
 
 @contextmanager
@@ -204,7 +207,8 @@ def _splits(config: Config, cohort: Cohort) -> dict[int, Split]:
     else:
         folds = assign_folds(cohort.cases, count=config["fold_count"], seed=config["seed"])
     wanted = folds if config["folds"] == "all" else folds[:1] if config["folds"] == "first" else config["folds"]
-    if unknown := [fold for fold in wanted if fold not in folds]:
+    unknown = [fold for fold in wanted if fold not in folds]
+    if unknown:
         raise Refusal(f"--folds names {unknown[0]}, but the folds are {', '.join(map(str, folds))}.")
     share, seed = config["validation_share"], config["seed"]
     return {fold: split_fold(cohort.cases, fold, validation_share=share, seed=seed) for fold in wanted}

@@ -47,7 +47,8 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=output.own_folders)
     number_cases(cases)
     find_regions(cases, config.region)
-    if problems := output.threats_to(cases, inputs) + unsuitable_inputs(config, model, cases):
+    problems = output.threats_to(cases, inputs) + unsuitable_inputs(config, model, cases)
+    if problems:
         raise Refusal(problems)
     with output.claim(), show_progress() as progress:
         output.clear_work()
@@ -57,7 +58,8 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         images = readings(cases, predictions, model.task)
         if config["dicom"]:
             _export(config, model, images, output.staging, subtask(progress, share, 1))
-        if cines := [image for image in images if len(image.rows) > 1]:
+        cines = [image for image in images if len(image.rows) > 1]
+        if cines:
             write_cines(output.staging / "cines.csv", cines, model=model)
         write_predictions(output.staging / "predictions.csv", cases, predictions, model=model)
         simulated = model.task.simulated or all(case.simulated for case in cases)
@@ -69,13 +71,15 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         logger.info("This model was trained on simulated scans. Its predictions say nothing about real patients.")
     if model.task.positive and "probabilities" in model.outputs:
         logger.info("A scan is called %s from a score of %.2f.", model.task.positive, record["threshold"])
-    if unfamiliar := sum(bool(prediction.unfamiliar) for prediction in predictions):
+    unfamiliar = sum(bool(prediction.unfamiliar) for prediction in predictions)
+    if unfamiliar:
         logger.warning(
             "Unlike the training scans: %d of %d; see `unfamiliar` in predictions.csv.", unfamiliar, len(cases)
         )
     logger.info("Predictions for %s: %s", counted(len(cases), "image"), path / "predictions.csv")
     _log_cines(cines)
-    if exported := {prediction.sr_file for prediction in predictions} - {None}:
+    exported = {prediction.sr_file for prediction in predictions} - {None}
+    if exported:
         logger.info("DICOM output for %d inputs, which names their patients: %s", len(exported), path / "dicom_export")
     return log_failures(cases, predictions)
 

@@ -37,7 +37,7 @@ def vary(load: Callable[[dict[str, Any]], Config], values: Mapping[str, Sequence
     if "seed" in values and _folds_follow_the_seed(configs[names[0]]):
         raise Refusal("--vary seed needs a `fold` column, since each seed would assign other folds.")
     if any(config["only"] is not None for config in configs.values()):
-        raise Refusal("--vary compares finished runs, and --only trains a part of one. Give one of them.")
+        raise Refusal("--vary compares finished runs, and --only trains one model of a run. Give one of them.")
     examined: Examined = {}
     with process_group():
         for name, config in configs.items():
