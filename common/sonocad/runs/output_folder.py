@@ -15,7 +15,7 @@ from sonocad.bundle.stored import MODEL_SETTINGS
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import Case
 from sonocad.errors import Refusal
-from sonocad.files import atomic, read_json, sync, sync_tree
+from sonocad.files import link_or_copy, read_json, sync, sync_tree
 
 RESULTS_RECORD = Path("results.json")
 """To predictions and evaluations what `RECORD` is to a run."""
@@ -57,6 +57,7 @@ class OutputFolder:
         self._own, self._gate = (FileLock(self.work / name) for name in (f"{part}.lock" if part else "lock", _GATE))
 
     def problems(self) -> list[str]:
+        """The reasons why the job may not write here."""
         path = self.path
         if path.exists() and not path.is_dir():
             return [f"{path} is a file. Give a folder for the output."]
@@ -99,9 +100,9 @@ class OutputFolder:
         replaced = {file.resolve() for file in (*self._own_files(), *(self.path / name for name in _RESULTS))}
         inputs = (*tables, *(file for case in cases for file in (case.image, *case.masks)))
         lost = next((file for file in filter(os.path.exists, inputs) if file.resolve() in replaced), None)
-        return (
-            [f"{lost} is an input, and writing to {self.path} would replace it. Give another folder."] if lost else []
-        )
+        if lost is None:
+            return []
+        return [f"{lost} is an input, and writing to {self.path} would replace it. Give another folder."]
 
     @contextmanager
     def gate(self) -> Iterator[None]:
@@ -170,15 +171,18 @@ class OutputFolder:
                 (self.path / name).rmdir()
         for folder in folders:
             folder.mkdir(parents=True, exist_ok=True)
-        for some in [file for file in files if file not in last], *([file] for file in last):
-            for file in some:
-                _link(self.complete / file, self.path / file)
+        # Each step is on the disk before the next one starts.
+        steps = [[file for file in files if file not in last], *([file] for file in last)]
+        for step in steps:
+            for file in step:
+                link_or_copy(self.complete / file, self.path / file)
             for folder in folders:
                 sync(folder)
         self.clear_work()
         return True
 
     def finish(self) -> None:
+        """Delete the folder of work, unless another process is still using it."""
         if not self.others():
             shutil.rmtree(self.work, ignore_errors=True)
 
@@ -204,12 +208,3 @@ def _is_held(lock: Path) -> bool:
             return False
     except Timeout:
         return True
-
-
-def _link(source: Path, target: Path) -> None:
-    """A second name takes no room and no time. Not every disk has them."""
-    try:
-        os.link(source, target)
-    except OSError:
-        with atomic(target) as partial:
-            shutil.copyfile(source, partial)

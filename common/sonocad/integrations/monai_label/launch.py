@@ -42,8 +42,8 @@ def set_up(
         served = ServedModel(model, download=True)
     listed = list_studies(studies, served.config)
     faults = [f"{case.where}: {case.fault}" for case in listed.values() if case.fault]
+    training_config(model, overlays, settings)  # Bad settings are refused now, and not at the first retraining.
     problems = [
-        *training_config(model, overlays, settings).problems,
         *folder.problems(model=model, studies=studies),
         *folder.changed_scans(listed, volumes=served.takes_volumes),
     ]
