@@ -22,6 +22,7 @@ def run(small_cohort, tmp_path_factory):
     rows = movable_rows(small_cohort)
     for index, row in enumerate(rows):
         shutil.copy(row["image"], folder / f"SECRET{index}.png")
+        row["Befund von"] = f"Dr Secret {'AB'[index < 12]}"
         row |= {"name": f"Secret {row['patient'][-3:]}", "mrn": f"SECRET{index // 2}", "site": SITES[row["site"]]}
         row |= {"image": f"SECRET{index}.png", "patient": f"SECRET-{row['patient']}", "%x": LABELS[row["label"]]}
     table = write_rows(folder / "SECRET.csv", rows)
@@ -75,13 +76,13 @@ def test_plots_and_tables_are_files_of_their_own(run):
         assert float(row["n"]) == metrics[row["part"]]["figures"][row["figure"]]["n"]
     cohort = {row[""]: row for row in read_rows(run / "tables" / "cohort.csv")}
     assert [cohort["Images"]["All"], cohort["Patients"]['<b>&"'], cohort["site: 北京"]["'=1+1 é"]] == ["24", "6", "6"]
-    assert {row["column"] for row in read_rows(run / "tables" / "subgroups.csv")} == {"site"}
+    assert {row["column"] for row in read_rows(run / "tables" / "subgroups.csv")} == {"site", "befund_von"}
 
 
 def test_the_methods_give_the_runs_own_settings(run):
     page = (run / "report.html").read_text(encoding="utf-8")
     assert "(2 filters in its first level, 32 \N{MULTIPLICATION SIGN} 32 px)" in page
-    assert "for 2 epochs under the scheme two_phase_class" in page
+    assert "from random weights for 2 epochs under the scheme two_phase_class" in page
 
 
 def test_a_spreadsheet_will_not_run_a_label(run):

@@ -2,14 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from jinja2.sandbox import SandboxedEnvironment
 
 from sonocad import __version__
+from sonocad.bundle import Config
+from sonocad.bundle.locate import SHIPPED
+from sonocad.bundle.run_format import FORMAT, RECORD, configs_format
 from sonocad.evaluation.bootstrap import RESAMPLES
 from sonocad.evaluation.scoring import SECTIONS
+from sonocad.files import read_json
 from sonocad.networks import Model
 
 TEMPLATE = Path("docs/methods.jinja")
@@ -36,35 +41,40 @@ class Method:
 
     text: str
     settings: Mapping[str, Any]
-    versions: Mapping[str, str]
 
     @classmethod
-    def of(
-        cls, bundle: Path, description: str, model: Model, settings: Mapping[str, Any], versions: Mapping[str, str]
-    ) -> "Method":
-        """Without a template or without the settings of its training, a model has only its bundle's description."""
-        if settings and (bundle / TEMPLATE).is_file():
-            template = SandboxedEnvironment().from_string((bundle / TEMPLATE).read_text(encoding="utf-8"))
-            description = " ".join(template.render(settings, outputs=model.outputs, task=model.task).split())
-        return cls(description, settings, versions)
+    def of(cls, config: Config, model: Model, record: Mapping[str, Any]) -> "Method":
+        """Describe a model from the `settings` and `started_from` in its `record`, which is that of run.json.
+
+        Without a template or without those settings, a model has only its bundle's description.
+        """
+        settings, file = record.get("settings", {}), template_file(config)
+        if not (settings and file.is_file()):
+            return cls(config.metadata.get("description", ""), settings)
+        # An evaluation may have changed a setting of prediction, such as `mirror`.
+        used = {key: config.content.get(key, value) for key, value in settings.items()}
+        template = SandboxedEnvironment().from_string(file.read_text(encoding="utf-8"))
+        text = template.render(used, outputs=model.outputs, task=model.task, adapted=bool(record.get("started_from")))
+        return cls(" ".join(text.split()), settings)
+
+
+def template_file(config: Config) -> Path:
+    """The bundle's methods.jinja. Those that were stored in format 1 had errors, and name settings of that format."""
+    if configs_format(config.folder) < FORMAT and (config.folder / RECORD).is_file():
+        shipped = SHIPPED / read_json(config.folder / RECORD).get("bundle", "") / TEMPLATE
+        if shipped.is_file():
+            return shipped
+    return config.folder / TEMPLATE
 
 
 def methods_paragraph(method: Method, metrics: Mapping[str, Any]) -> str:
-    versions = method.versions
-    return " ".join(
-        filter(
-            None,
-            [
-                metrics["design"],
-                method.text,
-                _operating_point(metrics),
-                _missing(metrics) if metrics["excluded"] or metrics["failed"] else "",
-                _intervals(metrics),
-                f"The software was sonocad {__version__}, with MONAI {versions['monai']}, PyTorch {versions['torch']} "
-                f"and scikit-learn {versions['scikit-learn']}.",
-            ],
-        )
+    software = (
+        f"The software was sonocad {__version__}, with MONAI {version('monai')}, PyTorch {version('torch')}, "
+        f"scikit-learn {version('scikit-learn')} and statsmodels {version('statsmodels')}."
     )
+    missing = _missing(metrics) if metrics["excluded"] or metrics["failed"] else ""
+    sentences = metrics["design"], method.text, _operating_point(metrics), missing, _intervals(metrics), software
+    return " ".join(filter(None, sentences))
 
 
 def checklist(method: Method, metrics: Mapping[str, Any]) -> list[tuple[str, str | None, str | None]]:

@@ -21,7 +21,9 @@ from sonocad.cohort import Case, DataOptions
 from sonocad.evaluation.scoring import named_figures
 from sonocad.files import read_json, write_json
 from sonocad.networks import Model
+from sonocad.report.methods import TEMPLATE, template_file
 from sonocad.report.wording import SIMULATED
+from sonocad.runs import card
 
 _PACKAGES = (
     "monai",
@@ -96,15 +98,15 @@ def bundle_name(config: Config) -> str:
 
 def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], folder: Path) -> None:
     """Copy the bundle into `folder`, with configs that describe `model` and need nothing outside it."""
-    for name in "configs", "docs":
-        if (config.folder / name).is_dir():
-            (folder / name).mkdir(exist_ok=True)
-            for file in (config.folder / name).iterdir():
-                if file.is_file():
-                    shutil.copyfile(file, folder / name / file.name)
-    if (config.folder / "LICENSE").is_file():
-        shutil.copyfile(config.folder / "LICENSE", folder / "LICENSE")
     configs = folder / "configs"
+    for subfolder in configs, folder / "docs":
+        subfolder.mkdir(exist_ok=True)
+    copies = {configs / file.name: file for file in (config.folder / "configs").iterdir()}
+    copies |= {folder / TEMPLATE: template_file(config), folder / "LICENSE": card.licence_file(config)}
+    for copy, original in copies.items():
+        if original.is_file():
+            shutil.copyfile(original, copy)
+    (folder / "docs" / "README.md").write_text(card.readme(config, metrics), encoding="utf-8")
     for file in configs.glob("*.json"):
         content = read_stored(config.folder, file.relative_to(folder))
         if content != read_json(file):  # It is of an earlier format, or names a pack's copy of the code.
@@ -115,7 +117,7 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
     reset = {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
     write_json(configs / "train.json", config.content | trained | reset)
     write_json(configs / "inference.json", read_json(configs / "inference.json") | trained)
-    write_json(configs / "metadata.json", trained_metadata(config, model, metrics))
+    write_json(configs / "metadata.json", trained_metadata(config, model, metrics) | card.credits(config))
     if PACKAGE.name != "sonocad":  # A pack's own code has trained this run, perhaps where no sonocad is installed.
         shutil.copytree(
             PACKAGE, folder / PACKAGE.name, ignore=shutil.ignore_patterns("__pycache__"), dirs_exist_ok=True

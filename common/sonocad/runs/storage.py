@@ -10,8 +10,9 @@ from sonocad.bundle.stored import MODEL_SETTINGS
 from sonocad.bundle.weights import WEIGHTS, save_tensors
 from sonocad.files import write_json
 from sonocad.networks import Model
+from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
-from sonocad.runs.record import bundle_name, export_bundle, user_settings
+from sonocad.runs.record import export_bundle, user_settings
 
 
 def store_model(
@@ -25,7 +26,7 @@ def store_model(
         export_bundle(config, model, metrics, folder)
     record = {
         "format": FORMAT,
-        "bundle": bundle_name(config),
+        "bundle": method_name(config),
         "task": asdict(model.task),
         "outputs": sorted(model.outputs),
         "seed": config["seed"],

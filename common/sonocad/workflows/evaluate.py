@@ -16,7 +16,7 @@ from sonocad.networks import Model
 from sonocad.progress import show_progress
 from sonocad.report import CaseFiles
 from sonocad.runs.output_folder import OutputFolder
-from sonocad.runs.record import base_record, data_fingerprint, read_record, recorded_options
+from sonocad.runs.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
 from sonocad.runs.trained_on import TrainedOn
 from sonocad.workflows.examine import audit_facts, examine
 from sonocad.workflows.regions import unsuitable_inputs
@@ -67,8 +67,9 @@ def evaluate(config: Config) -> int:
             cohort,
             list(zip(cases, predictions, strict=True)),
             model=model,
+            name=bundle_name(config),
             title="external validation",
-            settings=read_record(config.root).get("settings", {}),
+            record=read_record(config.root),
             seconds=round(time.monotonic() - started),
             facts=facts,
         )

@@ -21,7 +21,6 @@ from sonocad.inference import Prediction
 from sonocad.networks import Model
 from sonocad.report import wording, write_predictions, write_report
 from sonocad.report.methods import Method
-from sonocad.runs.record import bundle_name, versions
 from sonocad.runs.scores import Scores
 
 logger = logging.getLogger(__name__)
@@ -36,8 +35,9 @@ def write_results(
     pairs: Scored,
     *,
     model: Model,
+    name: str,
     title: str,
-    settings: Mapping[str, Any],
+    record: Mapping[str, Any],
     seconds: float,
     facts: Mapping[str, Any],
 ) -> dict[str, Any]:
@@ -45,7 +45,8 @@ def write_results(
 
     Args:
         pairs: the tested cases of `cohort`, with their predictions.
-        settings: those that the model was trained with.
+        name: of the bundle or the model.
+        record: the `settings` that the model was trained with, and what it was `started_from`.
     """
     cases, predictions = [case for case, _ in pairs], [prediction for _, prediction in pairs]
     inputs = (case.inputs(region=config.region) for case in cases)
@@ -58,14 +59,13 @@ def write_results(
         **facts,
         "design": facts["design"] + _describe_regions(given, predictions),
     }
-    write_predictions(
-        folder / "predictions.csv", cases, predictions, model=model, counted=counted_classes(pairs, model.task)
-    )
+    counted = counted_classes(pairs, model.task)
+    write_predictions(folder / "predictions.csv", cases, predictions, model=model, counted=counted)
     write_json(folder / "metrics.json", metrics)
-    about = {"bundle": bundle_name(config), "seconds": seconds, "device": model.task_json.device.type, "regions": given}
+    about = {"bundle": name, "seconds": seconds, "device": model.task_json.device.type, "regions": given}
     Scores(model.task, pairs, about | {key: metrics[key] for key in ("grouped_by", "simulated")}).write(folder)
-    method = Method.of(config.folder, config.metadata.get("description", ""), model, settings, versions())
-    title = f"{bundle_name(config)}: {title}"
+    method = Method.of(config, model, record)
+    title = f"{name}: {title}"
     write_report(
         folder,
         pairs,

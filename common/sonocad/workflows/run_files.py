@@ -4,6 +4,7 @@ from typing import Any
 
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.networks import Model
+from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, data_fingerprint, user_settings
 from sonocad.runs.storage import store_model
@@ -24,7 +25,7 @@ def write_run(
         results: the history, choices and seconds of each of the plan's models.
         calibration: a sentence on how the final model was calibrated, if there is one.
     """
-    config, folder, settings = plan.config, output.staging, user_settings(plan.config)
+    config, folder, started_from = plan.config, output.staging, plan.start and plan.start.digest
     copies = sum(split.copies_left_out for split in plan.splits.values())
     kept_together = "patient or group of duplicates" if plan.cohort.patient_level else "group of duplicates"
     facts: dict[str, Any] = audit_facts(plan.audit) | {
@@ -43,8 +44,9 @@ def write_run(
         plan.cohort,
         pairs,
         model=model,
+        name=method_name(config),
         title="training report",
-        settings=settings,
+        record={"settings": user_settings(config), "started_from": started_from},
         seconds=sum(result["seconds"] for name, result in results.items() if name != FINAL),
         facts=facts,
     )
@@ -55,7 +57,7 @@ def write_run(
         "model": plan.kept,
         "data_fingerprint": data_fingerprint(plan.cohort.cases),
         "job_digest": plan.digest,
-        "started_from": plan.start and plan.start.digest,
+        "started_from": started_from,
         "seconds": {name: result["seconds"] for name, result in results.items()},
     }
     store_model(output, config, model, metrics=metrics, facts=record | base_record(only_simulated=plan.only_simulated))

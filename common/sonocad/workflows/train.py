@@ -18,8 +18,9 @@ from sonocad.files import read_json, sync_tree, write_json
 from sonocad.inference import Prediction, predict_cases
 from sonocad.progress import Progress, show_progress, subtask
 from sonocad.report import CaseFiles
+from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
-from sonocad.runs.record import bundle_name, read_record
+from sonocad.runs.record import read_record
 from sonocad.training import Fit, fit_model
 from sonocad.training.calibration import calibrate_final
 from sonocad.training.distributed import process_group, rank, torchrun_problems
@@ -122,7 +123,7 @@ class _Run:
         self.cache = output.work / f"cache{_stem(only)}"
 
     def train(self) -> None:
-        logger.info("Training %s on %s.", bundle_name(self.config), describe_cases(self.plan.cohort.cases))
+        logger.info("Training %s on %s.", method_name(self.config), describe_cases(self.plan.cohort.cases))
         for reason, count in self.plan.cohort.left_out.items():
             logger.info("Left out: %d rows %s.", count, reason)
         left = {name: split for name, split in self.splits.items() if not self._file(name, ".json").is_file()}

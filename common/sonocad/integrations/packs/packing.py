@@ -30,7 +30,7 @@ from sonocad.integrations.packs.figures import public_metrics
 from sonocad.integrations.packs.per_case import per_case_numbers
 from sonocad.integrations.public_settings import public_settings
 from sonocad.networks import Model
-from sonocad.report.methods import TEMPLATE, Method
+from sonocad.report.methods import TEMPLATE, Method, template_file
 from sonocad.runs import trained_on
 from sonocad.runs.record import bundle_name, inert, read_record, trained_metadata
 
@@ -107,7 +107,7 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
         model,
         metrics,
         metadata=metadata,
-        method=Method.of(config.folder, metadata["description"], model, settings, {}).text,
+        method=Method.of(config, model, record | {"settings": settings}).text,
         own=own,
         data_terms=terms,
         apache=is_apache,
@@ -130,13 +130,14 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
         **{f"{package}/{path}": text for path, text in sources(package).items()},
     }
     if record:
-        texts[str(RECORD)] = _json({key: record[key] for key in _RECORDED} | {"settings": settings})
+        public = {"settings": settings, "started_from": bool(record.get("started_from"))}
+        texts[str(RECORD)] = _json({key: record[key] for key in _RECORDED} | public)
     if metrics:
         texts["metrics.json"] = _json(metrics)
     files = {path: text.encode(errors="replace") for path, text in texts.items()}
     files |= {"LICENSE": licence.read_bytes(), f"{package}/LICENSE": apache, WEIGHTS.as_posix(): _weights(model)}
-    if (config.folder / TEMPLATE).is_file():
-        files[TEMPLATE.as_posix()] = (config.folder / TEMPLATE).read_bytes()
+    if template_file(config).is_file():
+        files[TEMPLATE.as_posix()] = template_file(config).read_bytes()
     large = zoo.large_files(files, about.url)
     if large:
         files[_LARGE_FILES] = yaml.safe_dump({"large_files": large}, sort_keys=False).encode()
