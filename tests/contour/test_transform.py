@@ -24,6 +24,12 @@ def test_the_dictionary_form_starts_on_the_frame_and_allows_for_a_crop():
     assert dice(result["mask"][0] > 0, truth[:, 10:, 25:]) > 0.97
 
 
+def test_a_volume_whose_gap_between_slices_is_unknown():
+    truth = ellipsoid(thickness=6, centre=(3, 44, 70))
+    item = {"image": scan(truth)[None], "roi": box(truth), "frame": 3, "spacing": (0.5, 0.5)}
+    assert dice(GeodesicContourd("image")(item)["mask"][0] > 0, truth) > 0.9
+
+
 @pytest.mark.parametrize(("channels", "roi", "words"), [(3, (0, 0, 9, 9), "one channel"), (1, None, "needs a `roi`")])
 def test_colour_and_a_missing_region_are_refused(channels, roi, words):
     with pytest.raises(ContourError, match=words):

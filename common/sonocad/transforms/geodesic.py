@@ -72,5 +72,8 @@ class GeodesicContourd(MapTransform):
             corner = item.get("window", (0, 0))
             roi = [edge - corner[axis % 2] for axis, edge in enumerate(roi)]
         for key, mask_key in self.key_iterator(item, self.mask_keys):
-            item[mask_key] = self.contour(item[key], roi, item.get(self.slice_key), item.get(self.spacing_key))
+            spacing = item.get(self.spacing_key)
+            if spacing is not None and len(spacing) == 2:  # a table gives the pixel size, but no gap between slices
+                spacing = None
+            item[mask_key] = self.contour(item[key], roi, item.get(self.slice_key), spacing)
         return item
