@@ -2,14 +2,12 @@
 
 import shutil
 from importlib.metadata import version
-from unittest import mock
 
 import monai.bundle
 import pytest
 import torch
 
 from sonocad.bundle import Config, open_model
-from sonocad.studies.generalist import encoder
 from sonocad.transforms.scene import resize, standardise
 from tests.contract.bundles import SHIPPED, each
 from tests.integrations.packs.checks import assert_true_shapes, assert_true_waivers, preprocessed, sessions
@@ -79,11 +77,10 @@ def grey(image, size):
 
 
 def generalist(model, image):
-    for view, name, side in ("scan", "finder", model.scan_size), ("crop", "refiner", model.crop_size):
-        pixels, decoders = resize(image[0, :1], (side, side)).byte(), getattr(model, name)
-        # As it predicts on a CPU without bfloat16.
-        with mock.patch.object(encoder, "_running", lambda name, sha256, _: encoder._pretrained(name, sha256)):
-            tokens = model.encoder(pixels)
+    passes = ("scan", "finder", model.coarse, model.scan_size), ("crop", "refiner", model.fine, model.crop_size)
+    for view, name, decoders, side in passes:
+        pixels = resize(image[0, :1], (side, side)).byte()
+        tokens = model.encoder.runner(side, "float32")(pixels.numpy())
         yield f"{view}_encoder", pixels, [tokens]
         patches = tokens[:, 1:].unflatten(1, (side // 14, side // 14))
         yield name, patches, [decoders((16 * decoders.projection(patches)).expand(3, -1, -1, -1, -1)).mean(0)]

@@ -19,7 +19,6 @@ from sonocad.integrations.monai_label.served import ServedModel
 from sonocad.integrations.monai_label.studies import list_studies
 from sonocad.networks.precision import has_bfloat16
 from sonocad.runs.upgrade import is_current
-from sonocad.studies.generalist import encoder
 from sonocad.workflows.train import train
 from tests.support import ROOT, assert_same_weights, read_json, read_mask, read_rows, sonocad, weights
 
@@ -32,15 +31,10 @@ each_run = pytest.mark.parametrize(
 @pytest.fixture
 def float32():
     """As when the runs were stored, so that any CPU agrees with them."""
-
-    def forget():
-        has_bfloat16.cache_clear()
-        encoder._running.cache_clear()
-
     with mock.patch("torch.cpu._is_avx512_bf16_supported", return_value=False):
-        forget()
+        has_bfloat16.cache_clear()
         yield
-    forget()
+    has_bfloat16.cache_clear()
 
 
 def test_every_bundle_has_one_in_todays_format():
@@ -53,7 +47,8 @@ def test_it_opens_whole_and_predicts_as_it_did(file, float32, tmp_path):
     with tarfile.open(file) as archive:
         archive.extractall(tmp_path, filter="data")
     then, now = tmp_path / "predicted", tmp_path / "now"
-    sonocad("predict", tmp_path / "run", tmp_path / "scans" / "cases.csv", "-o", now)
+    exact = ["--set=engine=float32"] if file.name.startswith("generalist") else []
+    sonocad("predict", tmp_path / "run", tmp_path / "scans" / "cases.csv", "-o", now, *exact)
     for old, new in zip(read_rows(then / "predictions.csv"), read_rows(now / "predictions.csv"), strict=True):
         assert (old["predicted"], old["box"], old["error"]) == (new["predicted"], new["box"], new["error"])
         numbers = [column for column in old if column.startswith(("p_", "box_score")) and old[column]]

@@ -23,7 +23,6 @@ from sonocad.exits import exit_status
 from sonocad.files import write_json
 from sonocad.inference import CaseEvaluator
 from sonocad.runs.output_folder import OutputFolder
-from sonocad.studies.generalist.feature_cache import FeatureCache
 from sonocad.training import Trainer
 from sonocad.workflows import plan
 from tests.support import TINY, interrupt_after, movable_rows, sonocad, write_rows
@@ -171,7 +170,6 @@ def test_a_full_disk_is_named_whatever_wraps_the_error(tmp_path, monkeypatch, ca
     monkeypatch.setattr(os, "fsync", mock.Mock(side_effect=OSError(code, os.strerror(code))))
     for job in (
         download,
-        lambda: FeatureCache(tmp_path).write("key", np.zeros(9)),
         lambda: write_json(tmp_path / "a", 1),
     ):
         assert exit_status(job) == 2

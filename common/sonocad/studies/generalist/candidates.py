@@ -1,4 +1,4 @@
-"""From the finder's maps to candidates, and from each candidate's crop to the evidence about it."""
+"""From the coarse decoder's maps to candidates, and from each candidate's crop to the evidence about it."""
 
 from dataclasses import dataclass
 
@@ -10,12 +10,12 @@ from scipy.special import expit
 from skimage import measure
 
 from sonocad.cohort import Box
-from sonocad.studies.generalist.encoder import Features
-from sonocad.studies.generalist.views import Scene, View
+from sonocad.studies.generalist.features import Features
+from sonocad.studies.generalist.views import PreparedScan, View
 
 MOST_CANDIDATES, MOST_DOUBTFUL = 6, 3
 EVIDENCE = 8
-"""The length of `Finding.evidence`."""
+"""The length of `RefinedCandidate.evidence`."""
 SHAPE = 8
 """The length of what `shape_features` gives."""
 
@@ -24,8 +24,8 @@ SHAPE = 8
 class Candidate:
     box: Box
     """In the scan's pixels."""
-    first_pass: np.ndarray
-    """The finder's probabilities around this candidate, and 0 elsewhere, on the finder's grid."""
+    coarse_map: np.ndarray
+    """The coarse decoder's probabilities around this candidate, and 0 elsewhere, on the coarse decoder's grid."""
     peak: float
     lead: float
     """Its peak less the best other candidate's."""
@@ -33,8 +33,8 @@ class Candidate:
 
 
 @dataclass(frozen=True)
-class Finding:
-    """A candidate after its crop has been redrawn."""
+class RefinedCandidate:
+    """A candidate as the fine decoder has outlined it in its crop."""
 
     view: View
     outline: np.ndarray
@@ -45,12 +45,12 @@ class Finding:
     """What it looks like, for the diagnosis."""
 
 
-def find_candidates(maps: np.ndarray, scene: Scene) -> list[Candidate]:
+def find_candidates(maps: np.ndarray, scan: PreparedScan) -> list[Candidate]:
     """At least one candidate, the likeliest first, from a decoder's two maps of the whole scan."""
     where, presence = maps
-    scale = np.tile(np.divide(scene.pixels.shape, where.shape)[::-1], 2)
-    if scene.region:
-        x0, y0, x1, y1 = np.divide(scene.region, scale)
+    scale = np.tile(np.divide(scan.pixels.shape, where.shape)[::-1], 2)
+    if scan.region:
+        x0, y0, x1, y1 = np.divide(scan.region, scale)
         inside = np.zeros(where.shape, bool)
         inside[int(y0) : int(np.ceil(y1)), int(x0) : int(np.ceil(x1))] = True
         where = np.where(inside, where, -np.inf)
@@ -64,25 +64,27 @@ def find_candidates(maps: np.ndarray, scene: Scene) -> list[Candidate]:
             continue
         rival = regions[0][0] if rank else regions[1][0] if len(regions) > 1 else -3.0
         x0, y0, x1, y1 = np.rint(scale * (columns.start, rows.start, columns.stop, rows.stop)).astype(int).tolist()
-        first_pass = expit(where) * ndimage.binary_dilation(part, iterations=2)
-        candidates.append(Candidate((x0, y0, x1, y1), first_pass, peak, peak - rival, _top(presence[part], 8)))
+        coarse_map = expit(where) * ndimage.binary_dilation(part, iterations=2)
+        candidates.append(Candidate((x0, y0, x1, y1), coarse_map, peak, peak - rival, _top(presence[part], 8)))
     return candidates
 
 
-def examine(candidate: Candidate, maps: np.ndarray, features: Features, view: View, scene: Scene) -> Finding:
-    """Weigh a candidate, given the refiner's two maps of its crop."""
-    rows, columns = scene.pixels.shape
-    whole = View((0, 0, columns, rows), view.size).paste(candidate.first_pass.astype(np.float32), (rows, columns))
-    first_pass = view.sample(whole, maps.shape[-1])
-    if scene.region:
-        x0, y0, x1, y1 = scene.region
+def refine(
+    candidate: Candidate, maps: np.ndarray, features: Features, view: View, scan: PreparedScan
+) -> RefinedCandidate:
+    """Outline and describe a candidate, given the fine decoder's two maps of its crop."""
+    rows, columns = scan.pixels.shape
+    whole = View((0, 0, columns, rows), view.size).paste(candidate.coarse_map.astype(np.float32), (rows, columns))
+    coarse_map = view.sample(whole, maps.shape[-1])
+    if scan.region:
+        x0, y0, x1, y1 = scan.region
         allowed = np.zeros((rows, columns), np.float32)
         allowed[y0:y1, x0:x1] = 1
         maps = maps - 30 * (view.sample(allowed, maps.shape[-1]) == 0)
-    outline = cored(maps[0])
+    outline = with_core(maps[0])
     # The crop may show a neighbour too, which has its own candidate.
     parts, _ = ndimage.label(outline > 0.5)
-    touched = np.unique(parts[(first_pass > 0.25) & (parts > 0)])
+    touched = np.unique(parts[(coarse_map > 0.25) & (parts > 0)])
     mask = np.isin(parts, touched if len(touched) else parts.flat[outline.argmax()])
     outline = outline * ndimage.binary_dilation(mask, iterations=2)
     evidence = [
@@ -91,31 +93,33 @@ def examine(candidate: Candidate, maps: np.ndarray, features: Features, view: Vi
         candidate.presence,
         _top(maps[1][mask], 64),
         maps[0][mask].mean(),
-        2 * (outline * first_pass).sum() / (outline.sum() + first_pass.sum()),
+        2 * (outline * coarse_map).sum() / (outline.sum() + coarse_map.sum()),
         np.log(mask.mean() * np.prod(np.subtract(view.window[2:], view.window[:2])) / (rows * columns)),
         (outline * (1 - outline)).sum() / outline.sum(),
     ]
-    return Finding(
-        view, outline.astype(np.float32), np.array(evidence, np.float32), describe(features, outline, view, scene)
+    return RefinedCandidate(
+        view, outline.astype(np.float32), np.array(evidence, np.float32), describe(features, outline, view, scan)
     )
 
 
-def cored(logits: np.ndarray) -> np.ndarray:
+def with_core(logits: np.ndarray) -> np.ndarray:
     """Probabilities, raised where needed to give even the faintest target a core."""
     return expit(logits - min(0, logits.max() - 1.5))
 
 
-def describe(features: Features, outline: np.ndarray, view: View, scene: Scene) -> np.ndarray:
+def describe(features: Features, outline: np.ndarray, view: View, scan: PreparedScan) -> np.ndarray:
     """The crop's class token, its mean token inside the outline and along its rim, and the outline's shape."""
     weights = torch.from_numpy(outline).float()[None]
     inside = F.adaptive_avg_pool2d(weights, len(features.tokens))
     rim = F.max_pool2d(inside, 3, 1, 1) + F.max_pool2d(-inside, 3, 1, 1)
     pools = torch.cat([inside, rim]).flatten(1) + 1e-6
     pooled = pools / pools.sum(1, keepdim=True) @ features.tokens.flatten(0, 1)
-    return np.concatenate([features.summary, pooled.flatten(), shape_features(outline, view, scene)], dtype=np.float32)
+    return np.concatenate(
+        [features.class_token, pooled.flatten(), shape_features(outline, view, scan)], dtype=np.float32
+    )
 
 
-def shape_features(outline: np.ndarray, view: View, scene: Scene) -> np.ndarray:
+def shape_features(outline: np.ndarray, view: View, scan: PreparedScan) -> np.ndarray:
     """What a radiologist looks for: orientation, irregularity, a blurred margin, and size and depth in the scan."""
     x0, y0, x1, y1 = view.window
     spacing = np.divide((y1 - y0, x1 - x0), outline.shape)
@@ -131,8 +135,8 @@ def shape_features(outline: np.ndarray, view: View, scene: Scene) -> np.ndarray:
             region.eccentricity,
             np.log(edge**2 / mask.sum()),
             (outline * (1 - outline)).sum() / edge,
-            np.log(height * width / scene.pixels.size),
-            (y0 + region.bbox[0] * spacing[0]) / len(scene.pixels),
+            np.log(height * width / scan.pixels.size),
+            (y0 + region.bbox[0] * spacing[0]) / len(scan.pixels),
         ]
     )
 

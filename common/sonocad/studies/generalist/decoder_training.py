@@ -1,4 +1,4 @@
-"""The batches and the loss that train the finders and the refiners."""
+"""The batches and the loss that train the coarse and the fine decoders."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -9,26 +9,26 @@ import torch.nn.functional as F
 from torch import nn
 
 from sonocad.studies.generalist.model import MEMBERS
-from sonocad.studies.generalist.training_set import Bench
+from sonocad.studies.generalist.training_set import TrainingSet
 
 
 class MemberBatches:
-    """For each step, one batch for each member, from the annotated views outside that member's own part."""
+    """For each step, one batch for each member, from the annotated views outside that member's own inner fold."""
 
     batch_axis = 1
     """Along which several processes share a step."""
 
-    def __init__(self, *, bench: Bench, part: str, batch_size: int, least_steps: int) -> None:
-        self.bench, self.part, self.batch_size = bench, part, batch_size
+    def __init__(self, *, data: TrainingSet, decoder: str, batch_size: int, least_steps: int) -> None:
+        self.data, self.decoder, self.batch_size = data, decoder, batch_size
         # From the table alone, so that the schedule is known before any features are.
-        views = bench.views * sum(bool(item["mask"]) for item in bench.items) * (MEMBERS - 1) / MEMBERS
+        views = data.views * sum(bool(item["mask"]) for item in data.items) * (MEMBERS - 1) / MEMBERS
         self.steps = max(least_steps, round(views / batch_size))
 
     def __len__(self) -> int:
         return self.steps
 
     def __iter__(self) -> Iterator[dict[str, torch.Tensor]]:
-        self.bench.project(self.part)
+        self.data.project(self.decoder)
         masks, pools = self._targets
         needed = self.steps * self.batch_size
         orders = [
@@ -36,17 +36,18 @@ class MemberBatches:
             for pool in pools
         ]
         for chosen in torch.stack(orders).split(self.batch_size, dim=1):
-            yield {"image": self.bench.tokens(self.part, chosen), "mask": masks[chosen] / 255}
+            yield {"image": self.data.tokens(self.decoder, chosen), "mask": masks[chosen] / 255}
 
     @cached_property
     def _targets(self) -> tuple[torch.Tensor, list[torch.Tensor]]:
-        shots = self.bench.shots(self.part)
-        targets = [self.bench.target(shot) for shot in shots]
+        samples = self.data.samples(self.decoder)
+        targets = [self.data.target(sample) for sample in samples]
         blank = 0 * next(target for target in targets if target is not None)
         known = torch.tensor([target is not None for target in targets])
-        parts = torch.tensor([self.bench.examples[shot.example].part for shot in shots])
-        # With very few masks, all may lie in one part. That member then has to learn from its own.
-        pools = [others if (others := known & (parts != member)).any() else known for member in range(MEMBERS)]
+        folds = torch.tensor([self.data.examples[sample.example].fold for sample in samples])
+        # With very few masks, all may lie in one fold. That member then has to learn from its own.
+        pools = [known & (folds != member) for member in range(MEMBERS)]
+        pools = [pool if pool.any() else known for pool in pools]
         masks = torch.from_numpy(np.stack([blank if target is None else target for target in targets]))
         return masks, [pool.nonzero()[:, 0] for pool in pools]
 

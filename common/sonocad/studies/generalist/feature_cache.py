@@ -1,10 +1,10 @@
 """Backbone features on disk, named by their content, and shared between folds and runs."""
 
 import hashlib
-import io
+import logging
 import os
-import threading
-import uuid
+import tempfile
+import zlib
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -12,48 +12,45 @@ from pathlib import Path
 import numpy as np
 from platformdirs import user_cache_path
 
-from sonocad.files import sync
+from sonocad.studies.generalist.engine_cache import write_shared
+
+logger = logging.getLogger(__name__)
 
 MOST_BYTES = 20e9
 """Before a run starts, the least recently used features are deleted down to this."""
 
-_SUFFIX = ".features.npy"
-# NumPy reads a file's header with `ast`, which in Python 3.11 fails now and then if two threads are in it.
-_PARSING = threading.Lock()
+_SUFFIX = ".features"
 
 
 class FeatureCache:
-    def __init__(self, folder: Path | None = None) -> None:
-        self.folder = folder or default_folder()
+    """Each file holds a checksum and int8 values. A damaged one counts as missing."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
 
     def read(self, key: object) -> np.ndarray | None:
+        path = self._path(key)
         try:
-            content = (path := self._path(key)).read_bytes()
-            with _PARSING:
-                features = np.load(io.BytesIO(content))
+            content = path.read_bytes()
             os.utime(path)
-        except (OSError, ValueError, EOFError):  # not there, or damaged
+        except OSError:
             return None
-        return features
+        values = np.frombuffer(content, np.int8)[4:]
+        return values if content[:4] == _checksum(values) and len(values) else None
 
-    def write(self, key: object, features: np.ndarray) -> None:
-        # Features come from patients' scans, so other accounts may not read them.
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        _prune(self.folder)
-        # Other threads and runs may be writing the same features, and the user may be emptying the folder.
-        partial = self.folder / f"{uuid.uuid4().hex}{_SUFFIX}"
-        # Through memory, since NumPy would report a full disk without saying so.
-        np.save(stream := io.BytesIO(), features)
-        try:
-            with suppress(FileNotFoundError):
-                partial.write_bytes(stream.getbuffer())
-                sync(partial)  # After a power cut, a file of the right length could hold zeros.
-                partial.replace(self._path(key))
-        finally:
-            partial.unlink(missing_ok=True)
+    def write(self, key: object, values: np.ndarray) -> None:
+        with suppress(FileNotFoundError):  # The user may be emptying the folder.
+            write_shared(self._path(key), _checksum(values) + values.tobytes())
 
     def _path(self, key: object) -> Path:
         return self.folder / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:40]}{_SUFFIX}"
+
+
+def open_cache(chosen: Path | None, *, scratch: Path | None) -> FeatureCache | None:
+    """The cache in the folder that the user chose, else in the account's, else in the run's `scratch` folder."""
+    if chosen is None and not _writable(default_folder()):
+        return _open(scratch / "features") if scratch else None
+    return _open(chosen or default_folder())
 
 
 def default_folder() -> Path:
@@ -61,9 +58,30 @@ def default_folder() -> Path:
 
 
 @cache
+def _open(folder: Path) -> FeatureCache:
+    logger.info("Image features are kept in %s. They derive from your scans, and you may delete them.", folder)
+    _prune(folder)
+    return FeatureCache(folder)
+
+
+def _writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
+
+
 def _prune(folder: Path) -> None:
     with suppress(FileNotFoundError):  # Another run is pruning too.
-        files = sorted(((file.stat(), file) for file in folder.glob(f"*{_SUFFIX}")), key=lambda pair: -pair[0].st_mtime)
-        for total, (_, file) in zip(np.cumsum([stat.st_size for stat, _ in files]), files, strict=True):
+        files = {file: file.stat() for file in folder.glob(f"*{_SUFFIX}*")}
+        total = 0
+        for file in sorted(files, key=lambda file: -files[file].st_mtime):
+            total += files[file].st_size
             if total > MOST_BYTES:
                 file.unlink()
+
+
+def _checksum(values: np.ndarray) -> bytes:
+    return zlib.crc32(values.data).to_bytes(4)

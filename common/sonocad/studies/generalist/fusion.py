@@ -1,7 +1,7 @@
-"""From the evidence on a scan to its diagnosis.
+"""The fusion head, which turns the evidence on a scan into its diagnosis.
 
-Two experts give scores. One sees only the crop of the best candidate. The other sees the whole scan, which
-makes it the better one at home, and the one that fails in silence on another scanner. So its say shrinks as
+Two kernel heads give scores. One sees only the crop of the best candidate. The other sees the whole scan, which
+makes it the better one on a known scanner, and the one that fails in silence on another. So its weight shrinks as
 the scan gets less like the training scans.
 """
 
@@ -19,9 +19,9 @@ the second."""
 
 @dataclass(frozen=True)
 class Scores:
-    """The experts' raw scores, with one row for each scan."""
+    """The heads' raw scores, with one row for each scan."""
 
-    scene: torch.Tensor
+    scan: torch.Tensor
     """One for each class, then one for the presence of a target."""
     novelty: torch.Tensor
     crop: torch.Tensor
@@ -30,21 +30,21 @@ class Scores:
     """The best candidate's log-odds of being real."""
 
 
-class Verdict(nn.Module):
+class FusionHead(nn.Module):
     texture: torch.Tensor
-    """The scene features by which novelty is measured, as the residual of their projection `usual`."""
+    """The scan features by which novelty is measured, as the residual of their projection `novelty`."""
     novelty_range: torch.Tensor
     empty_class: torch.Tensor
     """The class whose scans have no target, or -1."""
 
-    def __init__(self, *, classes: int, scene_features: int, crop_features: int, block_width: int, blocks: int) -> None:
+    def __init__(self, *, classes: int, scan_features: int, crop_features: int, block_width: int, blocks: int) -> None:
         super().__init__()
         # The class token and mean token of the earliest block: later ones see less of organ and scanner.
         starts = torch.tensor([0, blocks * block_width])
         self.register_buffer("texture", (starts[:, None] + torch.arange(block_width)).flatten(), persistent=False)
-        self.usual = Projection(2 * block_width, 32)
-        self.scene_expert = KernelRidge(scene_features, classes + 1)
-        self.crop_expert = KernelRidge(crop_features, classes) if crop_features and classes else None
+        self.novelty = Projection(2 * block_width, 32)
+        self.scan_head = KernelRidge(scan_features, classes + 1)
+        self.crop_head = KernelRidge(crop_features, classes) if crop_features and classes else None
         self.presence, self.local_presence = Logistic(2, 2), Logistic(1, 2)
         self.diagnosis, self.local_diagnosis = Logistic(2 * classes, classes), Logistic(classes, classes)
         self.register_buffer("novelty_range", torch.tensor([0.0, 1.0]))
@@ -57,7 +57,7 @@ class Verdict(nn.Module):
         alone, both = self.local_presence(scores.real[:, None]), self.presence(_presence_rows(scores))
         presence = torch.lerp(alone, both, trust).log_softmax(-1)
         logits = self.diagnosis(_diagnosis_rows(scores))
-        if self.crop_expert is not None:
+        if self.crop_head is not None:
             # Elsewhere the whole scan still ranks lesions usefully; it is its level that drifts. It keeps half.
             logits = torch.lerp(self.local_diagnosis(scores.crop), logits, (1 + trust) / 2).log_softmax(-1)
         if self.empty_class >= 0:
@@ -66,7 +66,7 @@ class Verdict(nn.Module):
         return logits, presence
 
     def fit(self, scores: Scores, labels: torch.Tensor, has_target: torch.Tensor) -> None:
-        """Weigh the experts by their held-out scores. An unknown label or `has_target` is -1."""
+        """Weigh the heads by their held-out scores. An unknown label or `has_target` is -1."""
         self.novelty_range.copy_(scores.novelty.quantile(scores.novelty.new_tensor([FAMILIAR, UNFAMILIAR])))
         known = has_target >= 0
         self.presence.fit(_presence_rows(scores)[known], has_target[known])
@@ -77,8 +77,8 @@ class Verdict(nn.Module):
 
 
 def _presence_rows(scores: Scores) -> torch.Tensor:
-    return torch.stack([scores.real, scores.scene[:, -1]], 1)
+    return torch.stack([scores.real, scores.scan[:, -1]], 1)
 
 
 def _diagnosis_rows(scores: Scores) -> torch.Tensor:
-    return torch.cat([scores.scene[:, :-1], scores.crop], 1)
+    return torch.cat([scores.scan[:, :-1], scores.crop], 1)

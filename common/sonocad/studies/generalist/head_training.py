@@ -1,4 +1,4 @@
-"""The generalist's last stage: the judge, the two experts, and how much to believe each."""
+"""The generalist's last stage: fitting the candidate head, the two kernel heads and their fusion."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,11 +10,12 @@ import torch.nn.functional as F
 from sonocad.heads import KernelRidge, Projection
 from sonocad.networks.decision import Threshold
 from sonocad.progress import subtask
-from sonocad.studies.generalist.candidates import EVIDENCE, SHAPE, cored, describe, examine
+from sonocad.studies.generalist.candidates import EVIDENCE, SHAPE, describe, refine, with_core
+from sonocad.studies.generalist.features import Features
 from sonocad.studies.generalist.fusion import Scores
 from sonocad.studies.generalist.inferer import scored_views
-from sonocad.studies.generalist.model import describe_scene
-from sonocad.studies.generalist.training_set import Bench
+from sonocad.studies.generalist.model import describe_scan
+from sonocad.studies.generalist.training_set import TrainingSet
 
 INNER_FOLDS = 5
 SHAPE_WEIGHT = 3.0
@@ -33,84 +34,84 @@ class _Rows:
     weights: torch.Tensor
 
 
-def fit_heads(*, bench: Bench, threshold: Threshold) -> None:
-    network, examples, progress = bench.network.eval(), bench.examples, bench.workspace.progress
-    bench.workspace.progress = subtask(progress, 0, 0.4 if network.outlines else 1)
-    verdict, classes = network.verdict, len(network.task.classes)
+def fit_heads(*, data: TrainingSet, threshold: Threshold) -> None:
+    network, examples, progress = data.network.eval(), data.examples, data.workspace.progress
+    data.workspace.progress = subtask(progress, 0, 0.4 if network.outlines else 1)
+    fusion, classes = network.fusion, len(network.task.classes)
     labels = torch.tensor([example.label for example in examples])
     has_target = torch.tensor([-1 if e.mask is None or not network.outlines else int(e.mask.any()) for e in examples])
-    verdict.empty_class.fill_(bench.empty_class)
+    fusion.empty_class.fill_(data.empty_class)
     network.always_drawn.copy_(torch.tensor([not (has_target[labels == c] == 0).any() for c in range(classes)]))
-    if bench.empty_class >= 0:
+    if data.empty_class >= 0:
         # A label alone says that there is a lesion, though not where.
-        has_target[(has_target < 0) & (labels >= 0) & (labels != bench.empty_class)] = 1
+        has_target[(has_target < 0) & (labels >= 0) & (labels != data.empty_class)] = 1
     targets = F.one_hot(labels + 1, classes + 1)[:, 1:].float()
     if network.task.ordered:
         # "At least this grade" lets neighbouring grades learn from each other.
         targets = targets.flip(1).cumsum(1).flip(1)
-    targets[(labels < 0) | (labels == bench.empty_class)] = torch.nan
-    parts = torch.tensor(bench.parts(INNER_FOLDS))
+    targets[(labels < 0) | (labels == data.empty_class)] = torch.nan
+    folds = torch.tensor(data.inner_folds(INNER_FOLDS))
 
-    rows = _scene_rows(bench, torch.column_stack([targets, torch.where(has_target < 0, torch.nan, has_target)]))
-    scene = _expert_scores(verdict.scene_expert, rows, parts).unflatten(0, (-1, bench.views))
-    novelty = _novelty(verdict.usual, rows.values[:, verdict.texture.cpu()], parts[rows.example]).view(-1, bench.views)
+    rows = _scan_rows(data, torch.column_stack([targets, torch.where(has_target < 0, torch.nan, has_target)]))
+    scan = _head_scores(fusion.scan_head, rows, folds).unflatten(0, (-1, data.views))
+    novelty = _novelty(fusion.novelty, rows.values[:, fusion.texture.cpu()], folds[rows.example]).view(-1, data.views)
     crop, real = torch.zeros(len(examples), classes), torch.zeros(len(examples))
     if network.outlines:
-        bench.workspace.progress = subtask(progress, 0.5, 0.9)
-        rows, best, real = _crop_rows(bench, targets)
-        if verdict.crop_expert is not None:
-            crop = _expert_scores(verdict.crop_expert, rows, parts)[best]
-    device = verdict.empty_class.device
-    held_out = scene[:, : scored_views(network)].mean(1), novelty[:, :2].mean(1), crop, real
+        data.workspace.progress = subtask(progress, 0.5, 0.9)
+        rows, best, real = _crop_rows(data, targets)
+        if fusion.crop_head is not None:
+            crop = _head_scores(fusion.crop_head, rows, folds)[best]
+    device = fusion.empty_class.device
+    held_out = scan[:, : scored_views(network)].mean(1), novelty[:, :2].mean(1), crop, real
     scores = Scores(*(values.to(device) for values in held_out))
-    verdict.fit(scores, labels.to(device), has_target.to(device))
+    fusion.fit(scores, labels.to(device), has_target.to(device))
     if classes:
-        logits = verdict(scores)[0].cpu()[labels >= 0].numpy()
+        logits = fusion(scores)[0].cpu()[labels >= 0].numpy()
         network.decision.fit(logits, labels[labels >= 0].numpy(), task=network.task, threshold=threshold)
 
 
-def _scene_rows(bench: Bench, targets: torch.Tensor) -> _Rows:
-    shots = bench.whole_shots
-    first_pass = bench.first_pass if bench.network.outlines else None
+def _scan_rows(data: TrainingSet, targets: torch.Tensor) -> _Rows:
+    samples = data.whole_samples
+    coarse_map = data.coarse_map if data.network.outlines else None
 
-    def describe_shot(index: int) -> torch.Tensor:
-        maps = first_pass[shots[index].example][index % bench.views] if first_pass else None
-        return describe_scene(bench.features(shots[index]), maps)
+    def describe_sample(index: int, features: Features) -> torch.Tensor:
+        maps = coarse_map[samples[index].example][index % data.views] if coarse_map else None
+        return describe_scan(features, maps)
 
-    values = bench.stack(describe_shot, len(shots))
-    example = torch.tensor([shot.example for shot in shots])
+    values = data.stack(describe_sample, samples)
+    example = torch.tensor([sample.example for sample in samples])
     return _Rows(values, example, targets[example], torch.ones(values.shape[1]))
 
 
-def _crop_rows(bench: Bench, targets: torch.Tensor) -> tuple[_Rows, torch.Tensor, torch.Tensor]:
-    """Fit the judge. Gives the crops' rows, and each example's best candidate with its log-odds of being real."""
-    network, shots = bench.network, bench.crop_shots
-    bench.project("refiner")
+def _crop_rows(data: TrainingSet, targets: torch.Tensor) -> tuple[_Rows, torch.Tensor, torch.Tensor]:
+    """Fit the candidate head. Gives the crops' rows, and each example's best candidate and its log-odds."""
+    network, samples = data.network, data.crop_samples
+    data.project("fine")
 
-    def look(index: int) -> torch.Tensor:
+    def describe_crop(index: int, features: Features) -> torch.Tensor:
         """Whether the crop holds a real lesion (-1 if unknown), then its evidence, then its descriptor."""
-        shot = shots[index]
-        example, features = bench.examples[shot.example], bench.features(shot)
-        (maps,) = network.refiner.maps(bench.tokens("refiner", torch.tensor([index])), example.part)
-        if shot.candidate is None:
-            row = np.r_[1, np.zeros(EVIDENCE), describe(features, cored(maps[0]), shot.view, example.scene)]
+        sample = samples[index]
+        example = data.examples[sample.example]
+        (maps,) = network.fine.maps(data.tokens("fine", torch.tensor([index])), example.fold)
+        if sample.candidate is None:
+            row = np.r_[1, np.zeros(EVIDENCE), describe(features, with_core(maps[0]), sample.view, example.scan)]
         else:
-            finding, target = examine(shot.candidate, maps, features, shot.view, example.scene), bench.target(shot)
-            real = -1 if target is None else int((target[finding.outline > 0.5] > 127).mean() > REAL)
-            row = np.r_[real, finding.evidence, finding.descriptor]
+            refined, target = refine(sample.candidate, maps, features, sample.view, example.scan), data.target(sample)
+            real = -1 if target is None else int((target[refined.outline > 0.5] > 127).mean() > REAL)
+            row = np.r_[real, refined.evidence, refined.descriptor]
         return torch.from_numpy(row).float()
 
-    rows = bench.stack(look, len(shots))
-    example, real = torch.tensor([shot.example for shot in shots]), rows[:, 0]
-    found = torch.tensor([index for index, shot in enumerate(shots) if shot.candidate])
+    rows = data.stack(describe_crop, samples)
+    example, real = torch.tensor([sample.example for sample in samples]), rows[:, 0]
+    found = torch.tensor([index for index, sample in enumerate(samples) if sample.candidate])
     evidence, values = rows[found, 1 : 1 + EVIDENCE], rows[:, 1 + EVIDENCE :].contiguous()
-    network.judge.fit(evidence[real[found] >= 0], real[found][real[found] >= 0])
-    if not network.judge.weights.any():
+    network.candidate_head.fit(evidence[real[found] >= 0], real[found][real[found] >= 0])
+    if not network.candidate_head.weights.any():
         # With no false alarm to learn from, it has no grounds to draw more than the best candidate.
-        network.judge.bias.zero_()
-    odds = torch.full((len(shots),), -torch.inf)
-    odds[found] = network.judge(evidence).diff()[:, 0].cpu()
-    best = torch.stack([odds.where(example == index, -torch.inf).argmax() for index in range(len(bench.examples))])
+        network.candidate_head.bias.zero_()
+    odds = torch.full((len(samples),), -torch.inf)
+    odds[found] = network.candidate_head(evidence).diff()[:, 0].cpu()
+    best = torch.stack([odds.where(example == index, -torch.inf).argmax() for index in range(len(data.examples))])
     # The diagnosis is learnt from real lesions and, where a scan has no mask, from its best candidate.
     teaches = real == 1
     teaches[best] |= real[best] < 0
@@ -119,29 +120,29 @@ def _crop_rows(bench: Bench, targets: torch.Tensor) -> tuple[_Rows, torch.Tensor
     return _Rows(values, example, targets[example].where(teaches[:, None], torch.nan), weights), best, odds[best]
 
 
-def _expert_scores(expert: KernelRidge, rows: _Rows, parts: torch.Tensor) -> torch.Tensor:
+def _head_scores(head: KernelRidge, rows: _Rows, folds: torch.Tensor) -> torch.Tensor:
     def fit_and_score(train: torch.Tensor, test: torch.Tensor) -> torch.Tensor:
-        expert.fit(rows.values[train], rows.targets[train], weights=rows.weights)
-        return expert(rows.values[test])
+        head.fit(rows.values[train], rows.targets[train], weights=rows.weights)
+        return head(rows.values[test])
 
-    return _cross_fit(fit_and_score, parts[rows.example])
+    return _cross_fit(fit_and_score, folds[rows.example])
 
 
-def _novelty(usual: Projection, values: torch.Tensor, parts: torch.Tensor) -> torch.Tensor:
+def _novelty(projection: Projection, values: torch.Tensor, folds: torch.Tensor) -> torch.Tensor:
     def fit_and_score(train: torch.Tensor, test: torch.Tensor) -> torch.Tensor:
-        usual.fit(values[train], weights=torch.ones(values.shape[1]))
-        return usual.residual(values[test])
+        projection.fit(values[train], weights=torch.ones(values.shape[1]))
+        return projection.residual(values[test])
 
-    return _cross_fit(fit_and_score, parts)
+    return _cross_fit(fit_and_score, folds)
 
 
 def _cross_fit(
-    fit_and_score: Callable[[torch.Tensor, torch.Tensor], torch.Tensor], parts: torch.Tensor
+    fit_and_score: Callable[[torch.Tensor, torch.Tensor], torch.Tensor], folds: torch.Tensor
 ) -> torch.Tensor:
-    """Each row's score from a fit that has not seen its part. The last fit, which stays, is to all rows."""
-    held_out = [parts == part for part in parts.unique()] if parts.any() else []
+    """Each row's score from a fit that has not seen its fold. The last fit, which stays, is to all rows."""
+    held_out = [folds == fold for fold in folds.unique()] if folds.any() else []
     pieces = [fit_and_score(~held, held).cpu() for held in held_out]
-    everyone = torch.ones_like(parts, dtype=torch.bool)
+    everyone = torch.ones_like(folds, dtype=torch.bool)
     scores = fit_and_score(everyone, everyone).cpu()
     for held, piece in zip(held_out, pieces, strict=True):
         scores[held] = piece

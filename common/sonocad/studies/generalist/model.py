@@ -12,19 +12,20 @@ from sonocad.heads import Logistic, Projection
 from sonocad.networks.export import Network
 from sonocad.networks.model import Model, Output, Sizes
 from sonocad.networks.precision import cpu_autocast, has_bfloat16
-from sonocad.studies.generalist.candidates import EVIDENCE, SHAPE, cored
+from sonocad.studies.generalist.candidates import EVIDENCE, SHAPE, with_core
 from sonocad.studies.generalist.decoder import SUBPIXELS, Decoder
-from sonocad.studies.generalist.encoder import Encoder, Features
-from sonocad.studies.generalist.fusion import Verdict
+from sonocad.studies.generalist.encoder import Encoder
+from sonocad.studies.generalist.features import Features
+from sonocad.studies.generalist.fusion import FusionHead
 
 MEMBERS = 3
-"""Each decoder is trained this many times, each time without one part of the training cases. So every training
+"""Each decoder is trained this many times, each time without one inner fold of the training cases. So every training
 case has a member that never saw it, for the later stages to learn from, and new scans get the mean of all."""
 
 _COMPONENTS = 256
 
 
-class Ensemble(nn.Module):
+class DecoderEnsemble(nn.Module):
     """Decoders on the principal components of the backbone's tokens."""
 
     def __init__(self, channels: int, width: int) -> None:
@@ -58,7 +59,7 @@ class Ensemble(nn.Module):
 
 
 class Generalist(Model):
-    """Find candidates in the whole scan, redraw and judge each from its own crop, then diagnose.
+    """Find candidates in the whole scan, outline and score each from its own crop, then diagnose.
 
     A cohort without masks gets only the diagnosis from the whole scan, and one without labels only the outlines.
 
@@ -90,11 +91,11 @@ class Generalist(Model):
         self.encoder = Encoder(name=backbone, sha256=backbone_sha256, blocks=blocks, tuned_blocks=tuned_blocks)
         channels, classes, self.outlines = self.encoder.channels, self.sizes["classes"], bool(self.sizes["masks"])
         if self.outlines:
-            self.finder, self.refiner = Ensemble(channels, width), Ensemble(channels, width)
-            self.judge = Logistic(EVIDENCE, 2)
-        self.verdict = Verdict(
+            self.coarse, self.fine = DecoderEnsemble(channels, width), DecoderEnsemble(channels, width)
+            self.candidate_head = Logistic(EVIDENCE, 2)
+        self.fusion = FusionHead(
             classes=classes,
-            scene_features=(4 + self.outlines) * channels,
+            scan_features=(4 + self.outlines) * channels,
             crop_features=(3 * channels + SHAPE) * self.outlines,
             block_width=channels // len(blocks),
             blocks=len(blocks),
@@ -117,17 +118,17 @@ class Generalist(Model):
         networks = {}
         for view, decoder, side, source, then in passes:
             networks[f"{view}_encoder"] = Network(
-                run=self.encoder.exact(side),
+                run=self.encoder.backbone(side),
                 input="view",
                 shape=(side, side),
                 dtype=torch.uint8,
-                takes=f"{source}, or its mirror image, as `sonocad.studies.generalist.views.Scene` renders it.",
+                takes=f"{source}, or its mirror image, as `sonocad.studies.generalist.views.PreparedScan` renders it.",
                 gives={"tokens": "The class token, then the patches row by row."},
                 then=("Round the tokens to 8 bits, on a square-root scale.", diagnosis),
             )
             if self.outlines:
                 networks[decoder] = Network(
-                    run=getattr(self, decoder).exact,
+                    run=(self.coarse if view == "scan" else self.fine).exact,
                     input="patches",
                     shape=(side // self.encoder.patch, side // self.encoder.patch, self.encoder.channels),
                     takes=f"The tokens of {view}_encoder without the first, as (row, column, channel).",
@@ -137,25 +138,25 @@ class Generalist(Model):
         return networks
 
     def forward(self, inputs: torch.Tensor, tasks: Sequence[str]) -> Any:
-        """The pass of the stage that trains "finder", "refiner" or "backbone". To predict, use the inferer."""
+        """The pass of the stage that trains "coarse", "fine" or "backbone". To predict, use the inferer."""
         if tasks[0] != "backbone" or self.tuning_heads is None:
             return self.get_submodule(tasks[0])(inputs)
-        outputs = self.tuning_heads(self.encoder(inputs)[:, 1:]).float()
+        outputs = self.tuning_heads(self.encoder.backbone(inputs.shape[-1])(inputs)[:, 1:]).float()
         side = inputs.shape[-1] // self.encoder.patch
         mask = F.pixel_shuffle(outputs[..., : SUBPIXELS**2].mT.unflatten(2, (side, side)), SUBPIXELS)
         return {"mask": mask, "logits": outputs[..., SUBPIXELS**2 :].mean(1)}
 
 
-def describe_scene(features: Features, maps: np.ndarray | None) -> torch.Tensor:
-    """The class token, the mean token, the mean and spread in the near half, and the mean over the first pass.
+def describe_scan(features: Features, maps: np.ndarray | None) -> torch.Tensor:
+    """The class token, the mean token, the mean and spread in the near half, and the mean over the coarse outline.
 
     The organ is mostly in the near half, and the spread there measures how mottled it is.
     """
     tokens = features.tokens.flatten(0, 1)
     near = tokens[: len(tokens) // 2]
-    parts = [features.summary, tokens.mean(0), near.mean(0), near.std(0)]
+    parts = [features.class_token, tokens.mean(0), near.mean(0), near.std(0)]
     if maps is not None:
-        weights = F.avg_pool2d(torch.from_numpy(cored(maps[0]))[None], SUBPIXELS).flatten()
+        weights = F.avg_pool2d(torch.from_numpy(with_core(maps[0]))[None], SUBPIXELS).flatten()
         parts.append(weights @ tokens / weights.sum())
     return torch.cat(parts)
 

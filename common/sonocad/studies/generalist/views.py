@@ -47,7 +47,7 @@ class View:
 
 
 @dataclass(frozen=True)
-class Scene:
+class PreparedScan:
     """One preprocessed scan."""
 
     pixels: np.ndarray
@@ -56,7 +56,7 @@ class Scene:
     """Where the user says to look."""
 
     @classmethod
-    def of(cls, image: Any) -> "Scene":
+    def of(cls, image: Any) -> "PreparedScan":
         """From the two channels that `ToScened` gives."""
         pixels, region = np.asarray(convert_to_numpy(image), np.uint8)
         return cls(pixels.copy(), bounding_box(region))
