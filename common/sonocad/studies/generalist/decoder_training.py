@@ -10,16 +10,14 @@ from torch import nn
 
 from sonocad.studies.generalist.model import MEMBERS
 from sonocad.studies.generalist.training_set import TrainingSet
+from sonocad.training.loader import batch_per_rank
 
 
 class MemberBatches:
     """For each step, one batch for each member, from the annotated views outside that member's own inner fold."""
 
-    batch_axis = 1
-    """Along which several processes share a step."""
-
     def __init__(self, *, data: TrainingSet, decoder: str, batch_size: int, least_steps: int) -> None:
-        self.data, self.decoder, self.batch_size = data, decoder, batch_size
+        self.data, self.decoder, self.batch_size = data, decoder, batch_per_rank(batch_size)
         # From the table alone, so that the schedule is known before any features are.
         views = data.views * sum(bool(item["mask"]) for item in data.items) * (MEMBERS - 1) / MEMBERS
         self.steps = max(least_steps, round(views / batch_size))

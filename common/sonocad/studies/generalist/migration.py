@@ -25,6 +25,7 @@ def _train(config: Content) -> Content:
 
 MIGRATION = Migration(
     targets={
+        "DataLoader": "sonocad.training.ShardedDataLoader",
         "sonocad.networks.generalist.Generalist": f"{_NEW}.model.Generalist",
         "sonocad.networks.generalist.GeneralistInferer": f"{_NEW}.inferer.GeneralistInferer",
         f"{_OLD}.DecoderLoss": f"{_NEW}.decoder_training.DecoderLoss",
