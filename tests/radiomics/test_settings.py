@@ -45,7 +45,8 @@ def test_a_parameter_file_means_what_it_means_to_pyradiomics(tmp_path):
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        ("setting: {distances: [1, 2], force2D: true, binwidth: 3}", ["distances", "force2D", "binwidth"]),
+        ("setting: {distances: [1, 2], binwidth: 3}", ["distances", "binwidth"]),
+        ("setting: {force2D: true}", ["--engine pyradiomics"]),
         ("imageType: {Gradient: {}, Wavelet: {level: 2, binWidth: 3}}", ["Gradient", "level", "binWidth"]),
         ("featureClass: {glcm: [SumVariance], gldzm: , ngtdm: Busyness}", ["SumVariance", "gldzm", "ngtdm"]),
         ("voxelSetting: {kernelRadius: 2}\nsettings: {}", ["settings is not", "kernelRadius"]),

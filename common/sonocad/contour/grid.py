@@ -41,12 +41,12 @@ class Grid:
     def sample(self, image: np.ndarray) -> np.ndarray:
         reach = np.ceil((MARGIN + 3) * self.step).astype(int) + 1
         low, high = np.maximum(self.low - reach, 0), self.high + reach
-        part = np.asarray(image[low[0] : high[0], low[1] : high[1]], float)
-        if not np.isfinite(part).all():
+        crop = np.asarray(image[low[0] : high[0], low[1] : high[1]], float)
+        if not np.isfinite(crop).all():
             raise ContourError("The image has NaN or infinite values around `roi`. Replace them first.", "blank")
-        part = ndimage.gaussian_filter(part, np.maximum(self.step - 1, 0) / 2, mode="nearest")  # against aliasing
+        crop = ndimage.gaussian_filter(crop, np.maximum(self.step - 1, 0) / 2, mode="nearest")  # against aliasing
         offset = self.low - low - 0.5 + (0.5 - MARGIN) * self.step
-        return ndimage.affine_transform(part, np.diag(self.step), offset, REGION.shape, order=1, mode="nearest")
+        return ndimage.affine_transform(crop, np.diag(self.step), offset, REGION.shape, order=1, mode="nearest")
 
     def mask(self, phi: np.ndarray) -> np.ndarray:
         """The region's pixels where `phi` is negative. Interpolating first keeps the outline finer than a cell."""

@@ -24,7 +24,7 @@ def outline(
     slice: int | None = None,
     spacing: Sequence[float] | None = None,
 ) -> np.ndarray:
-    """The lesion in `roi` as a boolean mask of the image's shape, with one part on each slice and none outside `roi`.
+    """Outline the lesion in `roi`: a boolean mask of the image's shape, in one piece on each slice, inside `roi`.
 
     Args:
         image: (row, column) or (slice, row, column), in any unit of intensity.

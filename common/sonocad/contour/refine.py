@@ -30,7 +30,8 @@ def refine(image: np.ndarray, start: np.ndarray, rough: np.ndarray, settings: Se
     stopping = 1 / (1 + settings.edge_gain * strength / unit)
     pressure = settings.balloon * float(np.sqrt(np.pi / start.sum()))
     evolve = ENGINES[settings.engine]
-    if count := iteration_count(start.sum(), rough.sum()):
+    count = iteration_count(start.sum(), rough.sum())
+    if count:
         return evolve(phi, stopping, pressure=pressure, iterations=count)
     for done in range(0, settings.max_iterations, ROUND):
         before = phi < 0

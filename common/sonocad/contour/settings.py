@@ -1,4 +1,4 @@
-"""The contour's settings, and its way of failing."""
+"""The contour's settings, and the error that it raises."""
 
 import math
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class ContourError(ImageError):
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Lengths are in cells of the working grid, on which the region is 64 by 64."""
+    """The contour's settings. Lengths are in cells of the working grid, on which the region is 64 by 64."""
 
     engine: Engine = "sonocad"
     polarity: Polarity = "auto"
@@ -43,10 +43,12 @@ class Settings:
 
     def __post_init__(self) -> None:
         for name, kind in (("engine", Engine), ("polarity", Polarity), ("start", Start)):
-            if (value := getattr(self, name)) not in get_args(kind):
+            value = getattr(self, name)
+            if value not in get_args(kind):
                 raise SonocadError(f"The contour's `{name}` is {value!r}. Use one of: {', '.join(get_args(kind))}.")
         for name, most in (("span", 1), ("sigma", 16), ("edge_gain", 1000), ("max_iterations", 10_000)):
-            if not 0 < (value := getattr(self, name)) <= most:
+            value = getattr(self, name)
+            if not 0 < value <= most:
                 raise SonocadError(f"The contour's `{name}` is {value!r}. Give a number above 0, up to {most}.")
         if not math.isfinite(self.balloon):
             raise SonocadError(f"The contour's `balloon` is {self.balloon!r}. Give a finite number, such as 2.")

@@ -17,24 +17,24 @@ def dice(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def fill_holes(mask: np.ndarray) -> np.ndarray:
-    """As SciPy's `binary_fill_holes`, which is several times slower since it grows the outside step by step."""
+    """Fill a mask's holes. SciPy's `binary_fill_holes` is several times slower, since it works step by step."""
     labels, _ = ndimage.label(np.pad(~mask, 1, constant_values=True))
     return labels[1:-1, 1:-1] != labels[0, 0]
 
 
 def heaviest(mask: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-    """The connected part with the most weight (else the largest), with its holes filled. Empty if none has any."""
+    """The connected component of most weight (else the largest), with its holes filled. Empty if none has any."""
     labels, _ = ndimage.label(mask)
     totals = np.bincount(labels.ravel(), None if weights is None else weights.ravel())
     totals[0] = 0
     if not totals.any():
         return np.zeros_like(mask)
-    # Parts that tie are all kept, since taking the first would depend on the image's orientation.
+    # Components that tie are all kept, since taking the first would depend on the image's orientation.
     return fill_holes((totals >= totals.max() * (1 - 1e-9))[labels])
 
 
 def signed_distance(mask: np.ndarray) -> np.ndarray:
-    """Negative inside, and zero halfway between an inner and an outer pixel (equation 17)."""
+    """The signed distance: negative inside, and zero halfway between an inner and an outer pixel (equation 17)."""
     padded = np.pad(mask, 1)
     outside, inside = ndimage.distance_transform_edt(~padded), ndimage.distance_transform_edt(padded)
     return np.where(padded, 0.5 - inside, outside - 0.5)[1:-1, 1:-1]

@@ -27,7 +27,7 @@ def rough_lesion(image: np.ndarray, settings: Settings) -> np.ndarray:
 
 
 def _single_threshold(image: np.ndarray, settings: Settings) -> np.ndarray:
-    """The paper's start: the largest part of one of Otsu's two classes; `auto` takes the more central class."""
+    """The paper's start: the largest component of one of Otsu's two classes. `auto` takes the more central."""
     bright = image > threshold_otsu(image[REGION])
     central = np.average(bright, weights=CENTRAL) > bright[REGION].mean()
     is_bright = central if settings.polarity == "auto" else settings.polarity == "bright"
@@ -59,9 +59,9 @@ def _candidates(image: np.ndarray, settings: Settings) -> Iterator[np.ndarray]:
             # Closing makes a solid of a lesion whose rim alone enhances; opening cuts vessels and meninges off.
             solid = fill_holes(ndimage.binary_closing(side & (RADIUS < 0.55 * SIDE), disc(2)))
             for mask, radius in ((side, 1), (side, 4), (solid, 4)):
-                part = heaviest(ndimage.binary_opening(mask, disc(radius)) & REGION, CENTRAL)
-                if part.sum() >= LEAST_CELLS and CENTRAL[part].sum() > 0.03 * CENTRAL.sum():
-                    yield part
+                component = heaviest(ndimage.binary_opening(mask, disc(radius)) & REGION, CENTRAL)
+                if component.sum() >= LEAST_CELLS and CENTRAL[component].sum() > 0.03 * CENTRAL.sum():
+                    yield component
 
 
 def _thresholds(values: np.ndarray, depth: int) -> list[float]:

@@ -1,4 +1,4 @@
-"""Carrying a contour through a volume, one slice at a time."""
+"""Propagating a contour through a volume, one slice at a time."""
 
 from collections.abc import Iterable, Iterator
 

@@ -70,11 +70,11 @@ def cut(_: Any, image: Any, top: Any, left: Any) -> Any:
     """`image[top : top + 8, left : left + 8]`"""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        parts = [builder.load(row, align=4) for row in _rows(context, builder, signature, args)]
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [_shuffle(builder, upper, lower, range(2 * upper.type.count)) for upper, lower in pairs]
-        return parts[0]
+        pieces = [builder.load(row, align=4) for row in _rows(context, builder, signature, args)]
+        while len(pieces) > 1:
+            pairs = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [_shuffle(builder, upper, lower, range(2 * upper.type.count)) for upper, lower in pairs]
+        return pieces[0]
 
     return (_block(image, types.intp, types.intp), emit) if _is_array(image, 2) else None
 
@@ -85,8 +85,8 @@ def add_to(_: Any, image: Any, top: Any, left: Any, block: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         for index, row in enumerate(_rows(context, builder, signature, args)):
-            part = _shuffle(builder, args[3], args[3], range(index * SIDE, (index + 1) * SIDE))
-            builder.store(builder.fadd(builder.load(row, align=4), part), row, align=4)
+            piece = _shuffle(builder, args[3], args[3], range(index * SIDE, (index + 1) * SIDE))
+            builder.store(builder.fadd(builder.load(row, align=4), piece), row, align=4)
 
     return (types.void(image, types.intp, types.intp, _block), emit) if _is_array(image, 2) else None
 

@@ -16,7 +16,8 @@ def checked_image(image: ArrayLike) -> np.ndarray:
     if pixels.dtype.kind not in "biuf":
         raise ImageError(f"Denoising needs real numbers, not {pixels.dtype}. Of complex MR data, pass the magnitude.")
     pixels = np.ascontiguousarray(pixels, np.float64)
-    if bad := np.count_nonzero(~(np.abs(pixels) <= np.finfo(np.float32).max)):
+    bad = np.count_nonzero(~(np.abs(pixels) <= np.finfo(np.float32).max))
+    if bad:
         raise ImageError(
             f"{bad} of the image's pixels are NaN, infinite or too large for float32. Replace them before denoising."
         )

@@ -1,4 +1,4 @@
-"""BM3D on any image: our own engine, and the `bm3d` package behind the same door."""
+"""BM3D on any image: our own engine, and the `bm3d` package with the same interface."""
 
 import os
 import threading

@@ -37,14 +37,14 @@ def run_stage(stage: Stage, noisy: np.ndarray, guide: np.ndarray, spread: Callab
     settings = stage.basis, stage.group_size, stage.limit * AREA, stage.wiener, stage.strength
 
     def filtered(strip: np.ndarray) -> np.ndarray:
-        part = np.zeros((2, strip[-1] - strip[0] + SIDE + 2 * REACH, noisy.shape[1]), np.float32)
-        filter_strip(noisy, guide, strip, lefts, *settings, *part)
-        return part
+        sums = np.zeros((2, strip[-1] - strip[0] + SIDE + 2 * REACH, noisy.shape[1]), np.float32)
+        filter_strip(noisy, guide, strip, lefts, *settings, *sums)
+        return sums
 
     strips = np.split(tops, range(STRIP, len(tops), STRIP))
     whole = np.zeros((2, *noisy.shape), np.float32)
-    for strip, part in zip(strips, spread(filtered, strips), strict=True):
-        whole[:, strip[0] - REACH : strip[-1] + SIDE + REACH] += part
+    for strip, sums in zip(strips, spread(filtered, strips), strict=True):
+        whole[:, strip[0] - REACH : strip[-1] + SIDE + REACH] += sums
     sums, weights = whole[:, REACH:-REACH, REACH:-REACH]
     return sums / weights
 

@@ -21,7 +21,7 @@ from sonocad.features.rows import Plan, measure_row, plan_row
 from sonocad.features.workers import ROWS_PER_TASK, usable_cores, workers
 from sonocad.files import atomic, write_json
 from sonocad.progress import show_progress
-from sonocad.radiomics.names import feature_names
+from sonocad.radiomics.columns import feature_names
 from sonocad.radiomics.settings import Settings
 
 logger = logging.getLogger(__name__)

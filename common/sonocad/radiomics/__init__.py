@@ -1,7 +1,7 @@
 """Radiomics with PyRadiomics's names and values. Importing it loads neither PyTorch nor MONAI."""
 
+from sonocad.radiomics.columns import feature_names
 from sonocad.radiomics.engine import extract
-from sonocad.radiomics.names import feature_names
 from sonocad.radiomics.settings import Settings
 
 __all__ = ["Settings", "extract", "feature_names"]

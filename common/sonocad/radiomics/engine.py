@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from sonocad.errors import ImageError
+from sonocad.radiomics.columns import columns
 from sonocad.radiomics.filters import filtered_images
 from sonocad.radiomics.first_order import first_order
 from sonocad.radiomics.glcm import glcm
 from sonocad.radiomics.levels import discretise
-from sonocad.radiomics.names import columns
 from sonocad.radiomics.ngtdm import ngtdm
 from sonocad.radiomics.prepare import prepare
 from sonocad.radiomics.region import Region, checked_box
@@ -55,7 +55,8 @@ def extract(
     else:
         groups = _groups(*prepare(image, mask, steps, settings), settings)
         features = {name: float(groups[source, group][feature]) for name, (source, group, feature) in names.items()}
-    if undefined := [name for name, value in features.items() if not math.isfinite(value)]:
+    undefined = [name for name, value in features.items() if not math.isfinite(value)]
+    if undefined:
         more = f" and {len(undefined) - 1} more features" if len(undefined) > 1 else ""
         raise ImageError(
             f"The region is too small or scattered to have a value for {undefined[0]}{more}. "
@@ -65,7 +66,7 @@ def extract(
 
 
 def _native(image: np.ndarray) -> np.ndarray:
-    """In a type and byte order that ITK and Numba take."""
+    """The image in a type and byte order that ITK and Numba take."""
     takes = image.dtype.kind in "iu" or image.dtype.char in "fd"
     return np.asarray(image, image.dtype.newbyteorder("=") if takes else float)
 

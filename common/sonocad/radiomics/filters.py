@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from sonocad.errors import ImageError
+from sonocad.radiomics.columns import log_name
 from sonocad.radiomics.itk import run_filter, to_itk
-from sonocad.radiomics.names import log_name
 from sonocad.radiomics.region import Box, Region, widen
 from sonocad.radiomics.settings import Settings
 
@@ -25,7 +25,7 @@ _FAINT = 1e-8
 def filtered_images(
     image: np.ndarray, region: Region, spacing: tuple[float, ...], settings: Settings
 ) -> Iterator[tuple[str, np.ndarray]]:
-    """The name of each image that the settings ask for, and its part in the region's box."""
+    """The name of each image that the settings ask for, and its pixels in the region's box."""
     if settings.original:
         yield "original", image[region.box]
     if "log" in settings.filters:

@@ -9,7 +9,7 @@ from sonocad.radiomics.levels import Levels
 
 
 def first_order(values: np.ndarray, levels: Levels, *, pixel_area: float, shift: float) -> dict[str, float]:
-    """Moments are those of a population, and the kurtosis is not the excess. Both are 0 for a flat region."""
+    """The first-order features. Moments are a population's, kurtosis is not the excess, and a flat region has 0."""
     values = np.asarray(values, float)
     mean = float(values.sum()) / len(values)
     ordered = np.sort(values)
@@ -41,10 +41,10 @@ def first_order(values: np.ndarray, levels: Levels, *, pixel_area: float, shift:
 
 
 def _quantile(ordered: np.ndarray, share: float) -> float:
-    """Linear between neighbours, from the nearer one, which rounds as the far slower `np.quantile` does."""
-    index, part = divmod((len(ordered) - 1) * share, 1)
+    """A quantile, interpolated from the nearer neighbour so that it rounds as the far slower `np.quantile` does."""
+    index, fraction = divmod((len(ordered) - 1) * share, 1)
     below, above = ordered.item(int(index)), ordered.item(min(int(index) + 1, len(ordered) - 1))
-    return below + (above - below) * part if part < 0.5 else above - (above - below) * (1 - part)
+    return below + (above - below) * fraction if fraction < 0.5 else above - (above - below) * (1 - fraction)
 
 
 @kernel

@@ -13,7 +13,7 @@ _NAMES = [name for name in FEATURES["glcm"] if name != "MCC"]
 
 
 def glcm(levels: Levels, region: Region) -> dict[str, float]:
-    """Directions in which no two pixels touch are left out. If that is all of them, the features are NaN."""
+    """The GLCM features, over the directions in which two pixels touch. They are NaN if there is none."""
     counts = [pairs for pairs in _count(levels.grid, region.inside, region.steps, len(levels.values)) if pairs.any()]
     if not counts:
         return dict.fromkeys(FEATURES["glcm"], math.nan)
@@ -32,7 +32,7 @@ def glcm(levels: Levels, region: Region) -> dict[str, float]:
 
 
 def _mean(values: tuple[float, ...] | list[float]) -> float:
-    """Without the NaNs. They are roots of what rounding took below 0, so 0 is the value if all are."""
+    """The mean without NaNs, or 0 if all are NaN. Those are roots of numbers that rounding took below 0."""
     numbers = [value for value in values if value == value]
     return sum(numbers) / max(len(numbers), 1)
 

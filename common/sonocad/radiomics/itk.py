@@ -14,12 +14,12 @@ def to_itk(array: np.ndarray, spacing: Sequence[float]) -> Any:
     return image
 
 
-def run_filter(name: str, image: Any, part: Any = ..., **options: Any) -> np.ndarray:
-    """`part` of what a SimpleITK filter gives. It runs on one thread, since the cores are shared out among images."""
+def run_filter(name: str, image: Any, crop: Any = ..., **options: Any) -> np.ndarray:
+    """Run a SimpleITK filter and return `crop` of its result. It takes one thread, since each image has one core."""
     import SimpleITK as sitk
 
     step = getattr(sitk, f"{name}ImageFilter")()
     for option, value in (options | {"NumberOfThreads": 1, "NumberOfWorkUnits": 1}).items():
         getattr(step, f"Set{option}")(value)
     result = step.Execute(image)  # held by name, since the view does not keep it alive
-    return sitk.GetArrayViewFromImage(result)[part].copy()
+    return sitk.GetArrayViewFromImage(result)[crop].copy()

@@ -35,7 +35,7 @@ def discretise(values: np.ndarray, region: Region, settings: Settings) -> Levels
 
 
 def bin_edges(low: np.floating, high: np.floating, settings: Settings) -> np.ndarray:
-    """Edges at multiples of the width, or evenly over the range. They are rounded as the values' own type is."""
+    """The bins' edges: at multiples of the width, or evenly over the range, rounded to the values' own type."""
     if not np.isfinite(float(high) - float(low)):
         raise ImageError("The region has values that are NaN or infinite. Replace them with numbers.")
     if settings.bin_count:
@@ -49,7 +49,8 @@ def bin_edges(low: np.floating, high: np.floating, settings: Settings) -> np.nda
         edges[-1] = np.inf  # the brightest pixel belongs to the last bin
         return edges
     width = settings.bin_width
-    if (levels := float(high - low) / width) > MAX_LEVELS:
+    levels = float(high - low) / width
+    if levels > MAX_LEVELS:
         fitting = float(f"{(high - low) / 64:.1g}")
         raise TooManyLevels(
             f"A bin width of {width:g} cuts the region's values, {low:g} to {high:g}, into {levels:,.0f} grey levels, "

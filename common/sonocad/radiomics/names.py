@@ -1,11 +1,4 @@
-"""The features' names, in PyRadiomics's order."""
-
-from functools import lru_cache
-from itertools import product
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from sonocad.radiomics.settings import Settings
+"""The features of each class, in PyRadiomics's order."""
 
 _NAMES = {
     "firstorder": """10Percentile 90Percentile Energy Entropy InterquartileRange Kurtosis Maximum MeanAbsoluteDeviation
@@ -35,40 +28,3 @@ _NAMES = {
 }
 FEATURES = {name: tuple(features.split()) for name, features in _NAMES.items()}
 """The features of each class. `shape` is that of volumes."""
-
-
-def feature_names(settings: "Settings", *, dimensions: int = 2) -> list[str]:
-    """The keys of what `extract` gives for an image, or for a volume: `original_glcm_Contrast` and so on."""
-    return list(columns(settings, dimensions))
-
-
-@lru_cache(maxsize=32)
-def columns(settings: "Settings", dimensions: int) -> dict[str, tuple[str, str, str]]:
-    """Each name with its image, class and feature. Shape comes first, and does not depend on the filters."""
-    chosen = chosen_features(settings, dimensions)
-    groups = [("original", name) for name in chosen if name.startswith("shape")]
-    groups += product(image_names(settings, dimensions), (name for name in chosen if not name.startswith("shape")))
-    parts = [(image, name, feature) for image, name in groups for feature in chosen[name]]
-    return {"_".join(part): part for part in parts}
-
-
-def chosen_features(settings: "Settings", dimensions: int) -> dict[str, list[str]]:
-    """The features asked for, by class. For a volume, `shape2D` stands for `shape`."""
-    chosen = {}
-    for name in settings.classes:
-        if name == "shape" and dimensions == 2:
-            continue
-        name = "shape" if name == "shape2D" and dimensions == 3 else name
-        only = [feature.removeprefix(f"{name}_") for feature in settings.features if feature.startswith(f"{name}_")]
-        chosen[name] = only or list(FEATURES[name])
-    return chosen
-
-
-def image_names(settings: "Settings", dimensions: int) -> list[str]:
-    low, *others = ("wavelet-" + "".join(band) for band in product("LH", repeat=dimensions))
-    filtered = {"log": [log_name(sigma) for sigma in settings.sigmas], "wavelet": [*others, low]}
-    return ["original"] * settings.original + [name for kind in settings.filters for name in filtered[kind]]
-
-
-def log_name(sigma: float) -> str:
-    return f"log-sigma-{sigma}-mm-3D".replace(".", "-")  # PyRadiomics says 3D of flat images too

@@ -9,7 +9,7 @@ from sonocad.radiomics.region import Region
 
 
 def ngtdm(levels: Levels, region: Region) -> dict[str, float]:
-    """A flat region has PyRadiomics's values: a coarseness of a million, and 0 for the others."""
+    """The NGTDM features. A flat region has PyRadiomics's values: a coarseness of a million, and 0 for the others."""
     differences = _differences(levels.grid, region.inside, region.steps, levels.values)
     features = _features(levels.values, levels.counts / len(region.inside), differences, len(region.inside))
     return dict(zip(FEATURES["ngtdm"], features, strict=True))

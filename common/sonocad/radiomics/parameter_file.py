@@ -22,6 +22,8 @@ OUR_NAMES = {
     "voxelArrayShift": "voxel_array_shift",
     "sigma": "sigmas",
     "wavelet": "wavelet",
+    "force2D": "force_2d",
+    "force2Ddimension": "force_2d_dimension",
     "label": "mask_value",
 }
 _FIXED = {
@@ -31,8 +33,6 @@ _FIXED = {
     "correctMask": False,
     "label_channel": 0,
     "distances": [1],
-    "force2D": False,
-    "force2Ddimension": 0,
     "resegmentRange": None,
     "resegmentMode": "absolute",
     "resegmentShape": False,
@@ -114,8 +114,7 @@ def _lacking(setting: dict[str, Any]) -> Iterator[str]:
         if name not in _FIXED:
             yield f"{name} is not a setting of PyRadiomics. Correct its spelling, or remove it."
         elif value != _FIXED[name]:
-            hint = " Stills, and slices named by `frame`, are always taken in 2D." if name == "force2D" else ""
-            yield f"sonocad lacks the setting {name}, which is {value!r} here. Remove it.{hint}"
+            yield f"sonocad lacks the setting {name}, which is {value!r} here. Remove it."
 
 
 def _image_problems(images: dict[str, dict[str, Any]], setting: dict[str, Any]) -> Iterator[str]:
@@ -135,5 +134,7 @@ def _class_problems(classes: dict[str, Any]) -> Iterator[str]:
             yield f"{name} is not a feature class. The classes are {', '.join(FEATURES)}."
         elif not isinstance(features, list | None):
             yield f"The class {name} holds {features!r}. Give a list of features, or nothing for all."
-        elif unknown := [str(feature) for feature in features or () if feature not in FEATURES[name]]:
-            yield f"sonocad lacks the {name} feature {', '.join(unknown)}. Remove it."
+        else:
+            unknown = [str(feature) for feature in features or () if feature not in FEATURES[name]]
+            if unknown:
+                yield f"sonocad lacks the {name} feature {', '.join(unknown)}. Remove it."

@@ -15,7 +15,8 @@ Grid = tuple[np.ndarray, np.ndarray, tuple[float, ...]]
 def prepare(image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], settings: Settings) -> Grid:
     if settings.normalize:
         image = _normalize(image, settings)
-    if target := settings.target_spacing(image.ndim):
+    target = settings.target_spacing(image.ndim)
+    if target:
         target = tuple(new or old for new, old in zip(target, spacing, strict=True))
         if not np.allclose(spacing, target):
             return _resample(image, mask, spacing, target, settings)
@@ -29,15 +30,15 @@ def _normalize(image: np.ndarray, settings: Settings) -> np.ndarray:
     if image.min() == image.max():
         raise ImageError("The image is flat, so it cannot be normalised. Leave it out, or do not normalise.")
     scores = run_filter("Normalize", to_itk(image, (1, 1)))
-    if limit := settings.remove_outliers:
-        scores = scores.clip(-limit, limit)
+    if settings.remove_outliers:
+        scores = scores.clip(-settings.remove_outliers, settings.remove_outliers)
     return scores * settings.normalize_scale
 
 
 def _resample(
     image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], target: tuple[float, ...], settings: Settings
 ) -> Grid:
-    """The part around the region of a grid that shares the image's corner.
+    """Resample the surroundings of the region, on a grid that shares the image's corner.
 
     As in PyRadiomics, the result has the image's own type, so an image of integers loses its fractions.
     """

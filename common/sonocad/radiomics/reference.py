@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from sonocad.errors import ImageError
+from sonocad.radiomics.columns import chosen_features
 from sonocad.radiomics.itk import to_itk
 from sonocad.radiomics.levels import bin_edges
-from sonocad.radiomics.names import chosen_features
 from sonocad.radiomics.parameter_file import OUR_NAMES
 from sonocad.radiomics.settings import Settings
 
@@ -43,8 +43,10 @@ def extractor(settings: Settings, dimensions: int) -> Any:
     target = settings.target_spacing(dimensions)
     options = {theirs: getattr(settings, ours) for theirs, ours in OUR_NAMES.items()}
     options |= {"resampledPixelSpacing": target and target[::-1], "label": 1, "additionalInfo": False}
+    options["force2D"] = settings.force_2d and dimensions == 3  # a 2D image would be left with one axis
     made = RadiomicsFeatureExtractor(**options)
-    kinds = ["Original"] * settings.original + [{"log": "LoG", "wavelet": "Wavelet"}[name] for name in settings.filters]
+    kinds = ["Original"] if settings.original else []
+    kinds += [{"log": "LoG", "wavelet": "Wavelet"}[name] for name in settings.filters]
     made.enabledImagetypes = {kind: {} for kind in kinds}
     made.enabledFeatures = chosen_features(settings, dimensions)
     return made

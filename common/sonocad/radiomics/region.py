@@ -11,7 +11,7 @@ Box = tuple[slice, ...]
 
 
 def widen(box: Box, margins: Sequence[int]) -> Box:
-    """Its ends may lie past the image, as those of a slice may."""
+    """Widen a box. Its ends may lie past the image, as those of a slice may."""
     return tuple(slice(max(side.start - m, 0), side.stop + m) for side, m in zip(box, margins, strict=True))
 
 
@@ -21,7 +21,8 @@ def checked_box(mask: np.ndarray) -> Box:
     used = [np.flatnonzero(mask.any(axis=tuple(other for other in axes if other != axis))) for axis in axes]
     if not len(used[0]):
         raise ImageError("The mask is empty, so there is no region to describe. Outline one, or leave the image out.")
-    if (extended := sum(len(indices) > 1 for indices in used)) < 2:
+    extended = sum(len(indices) > 1 for indices in used)
+    if extended < 2:
         raise ImageError(
             f"The mask is a single {'line' if extended else 'pixel'}, which has no shape or texture. "
             "Outline a region of at least 2 x 2 pixels."
@@ -36,7 +37,7 @@ class Region:
 
     Attributes:
         box: Where the region lies in the image.
-        mask: The part of the mask in that box.
+        mask: The mask, cropped to that box.
         padded: The same with its border.
         inside: The region's positions in `padded`, flattened, in reading order.
         steps: From a position to its neighbour in each of the four directions.

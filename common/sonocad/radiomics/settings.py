@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any, Self
 
 from sonocad.errors import Refusal
-from sonocad.radiomics.names import FEATURES, feature_names
+from sonocad.radiomics.names import FEATURES
+from sonocad.radiomics.parameter_file import read_parameter_file
 
 MAX_LEVELS = 4096
 """Twelve bits. The co-occurrence matrix grows with the square of this number, and its eigenvalues with the cube."""
@@ -31,8 +32,8 @@ class Settings:
         Refusal: naming every value that cannot be used.
 
     Example:
-        >>> len(feature_names(Settings(bin_width=10, filters=["log", "wavelet"])))
-        753
+        >>> Settings(bin_width=10, filters=["log", "wavelet"]).filters
+        ('log', 'wavelet')
     """
 
     bin_width: float = 25.0
@@ -59,7 +60,11 @@ class Settings:
     classes: Sequence[str] = ("firstorder", "shape2D", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
     features: Sequence[str] = ()
     """Such as `glcm_Contrast`. A class that is named here gives only these; any other gives all of its own."""
-    mask_value: int | None = None
+    force_2d: bool = False
+    """Take a volume's textures within its slices only. It needs the pyradiomics engine."""
+    force_2d_dimension: int = 0
+    """The axis of (slice, row, column) that `force_2d` does not cross."""
+    mask_value: int | str | None = None
     """The label to take from mask files. `extract` is handed the region itself, and does not use it."""
     engine: str = "sonocad"
 
@@ -72,7 +77,8 @@ class Settings:
                     object.__setattr__(self, field.name, convert(value))
             except (TypeError, ValueError, OverflowError):
                 problems.append(f"The radiomics setting {field.name} is {value!r}. Give {expected}.")
-        if problems := problems or list(self._conflicts()):
+        problems = problems or list(self._conflicts())
+        if problems:
             raise Refusal(problems)
 
     @classmethod
@@ -83,9 +89,8 @@ class Settings:
     @classmethod
     def from_options(cls, options: Mapping[str, Any], *, parameter_file: str | Path | None = None) -> Self:
         """From what a user typed, laid over a parameter file if there is one."""
-        from sonocad.radiomics.parameter_file import read_parameter_file
-
-        if unknown := [name for name in options if name not in _RULES]:
+        unknown = [name for name in options if name not in _RULES]
+        if unknown:
             raise Refusal(f"{name} is not a radiomics setting. They are {', '.join(_RULES)}." for name in unknown)
         if "bin_width" in options and options.get("bin_count") is not None:
             raise Refusal("Both a bin width and a bin count are given. Keep one of them.")
@@ -109,11 +114,19 @@ class Settings:
 
     def _conflicts(self) -> Iterator[str]:
         for feature in self.features:
-            if (name := feature.partition("_")[0]) not in self.classes:
+            name = feature.partition("_")[0]
+            if name not in self.classes:
                 yield f"The feature {feature} is asked for, but not its class. Add {name} to `classes`."
+        has_shape = "shape2D" in self.classes or ("shape" in self.classes and self.engine == "pyradiomics")
+        has_intensity = (self.original or self.filters) and set(self.classes) - {"shape", "shape2D"}
+        if self.force_2d and self.engine != "pyradiomics":
+            yield (
+                "force2D is for volumes, which need --engine pyradiomics. Add that option. "
+                "If your rows are all stills or single slices, remove the setting, since those are 2D already."
+            )
         if "log" in self.filters and not self.sigmas:
             yield "The log filter has no sigma. Give at least one."
-        elif not feature_names(self, dimensions=3 if self.engine == "pyradiomics" else 2):
+        elif not (has_shape or has_intensity):
             yield "These radiomics settings leave no feature of a 2D image. Add a class, or the original image."
         if self.engine == "pyradiomics" and find_spec("radiomics") is None:
             yield (
@@ -190,6 +203,8 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
         _several(_one_of({f"{name}_{feature}" for name, features in FEATURES.items() for feature in features})),
         "PyRadiomics's names with their class, such as glcm_Contrast",
     ),
-    "mask_value": (_whole(1), "a whole number from 1"),
+    "force_2d": _FLAG,
+    "force_2d_dimension": (_whole(0, 2), "0, 1 or 2"),
+    "mask_value": (lambda value: value if isinstance(value, str) else _whole(0)(value), "a whole number or a name"),
     "engine": (_one_of(("sonocad", "pyradiomics")), "sonocad or pyradiomics"),
 }

@@ -55,7 +55,7 @@ def _outline(mask: np.ndarray) -> tuple[float, int, int, int]:
 
 @kernel
 def _diameter(mask: np.ndarray, height: float, width: float) -> float:
-    """The farthest two vertices are each the first or last on their line, and lines are half a row apart."""
+    """The largest diameter. Its ends are each the first or last vertex on their line, half a row apart."""
     lines = 2 * mask.shape[0]
     first, last = np.full(lines, np.inf), np.full(lines, -np.inf)
     for row in range(1, mask.shape[0] - 1):
