@@ -192,5 +192,6 @@ def test_layout_byte_order_and_threads_change_nothing():
 
 
 def test_the_engine_and_the_command_need_neither_torch_nor_pyradiomics():
-    script = "import sys, sonocad.cli, sonocad.features; print({'torch', 'monai', 'radiomics'} & {*sys.modules})"
+    script = "import sys, sonocad.cli, sonocad.workflows.features\n"
+    script += "print({'torch', 'monai', 'radiomics'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -84,7 +84,7 @@ def features(
         chosen = radiomics.Settings.from_options(given, parameter_file=params)
         with slow_imports(monai=False):
             from sonocad.cohort import DataOptions
-            from sonocad.features import write_features
+            from sonocad.workflows.features import write_features
         rows = DataOptions.from_settings(table())
         keep = [params] if params else []
         return write_features(data, output, chosen, rows, overwrite=overwrite, processes=workers, keep=keep)

@@ -53,7 +53,7 @@ class DataOptions:
     """Classes whose rows are left out."""
     where: Mapping[str, str] = field(default_factory=dict)
     """Columns, mapped to the value that a row must have in them."""
-    mask_value: int | None = None
+    mask_value: int | str | None = None
     """The label to take from masks that hold several."""
     dash_is_class: bool = False
     """Whether `-` is known to be a label, so that it needs no `+` beside it."""
@@ -83,7 +83,7 @@ class Case:
     """The file and row that messages point to."""
     masks: tuple[Path, ...] = ()
     dotted: bool = False
-    mask_value: int | None = None
+    mask_value: int | str | None = None
     label: str | None = None
     patient: str | None = None
     fold: int | None = None

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,6 +15,7 @@ from sonocad.cohort.mask_files import is_two_valued
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
+from sonocad.images.masks import drawn_frame
 from sonocad.progress import Progress, silent
 
 MaskReader = Callable[[Case, Scan], np.ndarray]
@@ -64,6 +66,9 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> None:
         return
     faults = [case.fault] if case.fault else []
     try:
+        if case.frame is None:
+            with suppress(ImageError):  # the mask's fault is reported below, once the scan is known
+                case.frame = drawn_frame(case.masks, case.image, value=case.mask_value)
         scan = load_image(case.image, case.frame)
         case.header_patient = scan.header.patient_id
         if scan.header.frames > 1 and case.frame is None:
@@ -94,11 +99,12 @@ def _absent_label(cases: Sequence[Case], read_mask: MaskReader) -> list[str]:
     if any(case.mask_box for case in emptied):
         return []
     for case in emptied:
-        _inspect_case(whole := replace(case, mask_value=None), read_mask)
+        whole = replace(case, mask_value=None)
+        _inspect_case(whole, read_mask)
         if whole.mask_box or whole.fault:
             return [
                 f"No mask has the label {case.mask_value}, which is the `mask_value` given here or in training, but "
-                f"that at {case.where} has another. Name the right one with --set mask_value=N; 1 takes a binary mask."
+                f"that at {case.where} has another. Name the right one with --mask-value; 1 takes a binary mask."
             ]
     return []
 

@@ -3,6 +3,7 @@
 import logging
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,6 +17,8 @@ from sonocad.cohort.tables.patients import unused_patient_column
 from sonocad.cohort.tables.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
 from sonocad.errors import ImageError, Refusal
 from sonocad.images import read_header
+from sonocad.images.load import frame_index
+from sonocad.images.masks import drawn_frame
 
 logger = logging.getLogger(__name__)
 
@@ -115,8 +118,12 @@ def _frames(case: Case, whole_volumes: bool) -> list[Case]:
     except ImageError as error:
         return [replace(case, fault=str(error))]
     frames: Sequence[int | None] = [case.frame]
-    if case.frame is None and header.frames > 1:
-        frames = [header.frames // 2] if whole_volumes and header.kind == "volume" else range(header.frames)
+    if case.frame is None and whole_volumes and header.kind == "volume":
+        frames = [header.frames // 2]
+        with suppress(ImageError):  # a model that needs the mask reports its fault
+            frames = [frame_index(drawn_frame(case.masks, case.image, value=case.mask_value), header.frames)]
+    elif case.frame is None and header.frames > 1:
+        frames = range(header.frames)
     return [replace(case, frame=frame, simulated=header.simulated) for frame in frames]
 
 

@@ -1,10 +1,7 @@
 """Where voxels lie in the patient. Affines are NIfTI's: (column, row, slice) to RAS millimetres."""
 
-from itertools import product
-
 import numpy as np
 
-from sonocad.images.faults import Unusable
 from sonocad.images.header import Header
 
 
@@ -33,20 +30,3 @@ def grid_header(size: tuple[int, int, int], affine: np.ndarray, *, patient_id: s
 def valid_spacing(*steps: float) -> tuple[float, ...] | None:
     """The steps to seven digits, which is all that NIfTI keeps, or None unless all are positive."""
     return tuple(float(f"{step:.7g}") for step in steps) if all(0 < s < np.inf for s in steps) else None
-
-
-def align(mask: np.ndarray, affine: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """Flip and swap the axes of a (slice, row, column) mask to those of the image with affine `target`."""
-    from nibabel import orientations
-
-    if np.allclose(np.abs(affine), np.eye(4)):  # saved from a bare array, so in the image's own order
-        return mask
-    to_image = np.linalg.solve(target, affine)
-    turns = orientations.io_orientation(to_image)
-    residual = to_image @ orientations.inv_ornt_aff(turns, mask.T.shape)
-    turned = orientations.apply_orientation(mask.T, turns)
-    corners = np.array(list(product(*((0, length - 1) for length in turned.shape), [1]))).T
-    # A mask of one slice may lie at any depth.
-    if np.abs(residual @ corners - corners)[: 2 if len(mask) == 1 else 3].max() > 0.5:
-        raise Unusable("lies elsewhere in the patient than its image, or is cropped; export it on the image's grid")
-    return turned.T

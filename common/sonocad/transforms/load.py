@@ -9,8 +9,9 @@ import numpy as np
 from monai.transforms import Transform
 
 from sonocad.cohort.case import DOTS, Case
-from sonocad.images import Scan, Volume, load_image, load_mask, load_volume, read_header
+from sonocad.images import Scan, Volume, load_image, load_mask, load_volume
 from sonocad.images.load import frame_index
+from sonocad.images.masks import covers_volume
 from sonocad.transforms.dot_contour import DotContourToMask
 from sonocad.transforms.intensity import ToGrey
 
@@ -70,14 +71,9 @@ class LoadVolumed(Transform):
         }
 
 
-def given_spacing(own: tuple[float, ...] | None, spacing_mm: float | None) -> tuple[float, ...] | None:
-    """A file's own spacing, with the table's in its place within a slice."""
-    return (*(own or ())[:-2], spacing_mm, spacing_mm) if spacing_mm else own
-
-
 def reference_volume(case: Case, scan: Scan) -> np.ndarray | None:
     """A case's annotation on all slices, or None if it covers only one."""
-    if not case.masks or any(read_header(path).frames == 1 for path in case.masks):
+    if not covers_volume(case.masks, case.image, value=case.mask_value):
         return None
     return np.stack([reference_mask(replace(case, frame=frame), scan) for frame in range(scan.header.frames)])
 
@@ -88,7 +84,7 @@ def reference_mask(case: Case, scan: Scan) -> np.ndarray:
 
 
 def _mask(
-    source: str | Sequence[str | Path], scan: Scan, image: Path, frame: int | None, value: int | None
+    source: str | Sequence[str | Path], scan: Scan, image: Path, frame: int | None, value: int | str | None
 ) -> np.ndarray:
     if source == DOTS:
         return np.asarray(DotContourToMask()(scan.display(), name=str(image)))[0] > 0

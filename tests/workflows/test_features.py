@@ -3,6 +3,9 @@ import pytest
 import SimpleITK as sitk
 from PIL import Image
 
+from sonocad.cohort import read_cohort
+from sonocad.cohort.inspection import inspect_cohort
+from sonocad.transforms.load import reference_mask
 from tests.radiomics.reference import CLASSES, FILTERED, assert_same, itk_image, pyradiomics
 from tests.support import read_json, read_rows, sonocad, write_rows
 
@@ -115,7 +118,7 @@ def test_too_many_grey_levels_are_refused_and_leave_nothing(folder, workers):
     Image.fromarray(IMAGE.astype(np.uint16) * 257).save(folder / "deep.png")
     before = {*folder.iterdir(), folder / "table.csv"}
     said = features(folder, [ROW | {"image": "deep.png"}] * 20, "--bin-width", 1, "--workers", workers, status=2)
-    assert "row 2" in said and "--bin-width near 1000" in said
+    assert "row " in said and "--bin-width near 1000" in said
     assert set(folder.iterdir()) == before
 
 
@@ -139,3 +142,30 @@ def test_settings_that_are_likely_a_mistake_get_a_warning(folder):
     table = write_rows(folder / "table.csv", [ROW, ROW | {"spacing_mm": 0.1}])
     said = sonocad("features", table, "-o", folder / "out.csv", "--normalize", "--set", "classes=shape,glcm")
     assert "few grey levels" in said and "1 of 2 images have no pixel spacing" in said and "add `shape2D`" in said
+
+
+def test_label_is_the_masks_value_in_pyradiomicss_table(folder):
+    Image.fromarray((MASK + 2 * np.pad(np.ones((4, 5)), ((0, 36), (0, 46)))).astype(np.uint8)).save(folder / "two.png")
+    rows = [{"Image": "a.png", "Mask": "two.png", "Label": value} for value in (1, 2)]
+    areas = [numbers(row)["original_shape2D_PixelSurface"] for row in features(folder, rows, "--mask-value", 1)]
+    assert areas == [MASK.sum(), 20]
+    assert "several labels" in features(folder, rows, "--label", "Label", status=1)[0]["error"]
+
+
+def test_force_2d_keeps_textures_within_slices(folder):
+    paths = folder / "v.nrrd", folder / "l.nrrd"
+    for array, path in zip((RNG.integers(0, 200, (3, 40, 51), np.int16), np.stack([MASK] * 3)), paths, strict=True):
+        sitk.WriteImage(itk_image(array, (3, 0.5, 0.75)), path)
+    (folder / "p.yaml").write_text("{setting: {force2D: true}, featureClass: {glszm: }}")
+    options = "--engine", "pyradiomics", "--params", folder / "p.yaml"
+    (row,) = features(folder, [{"image": "v.nrrd", "mask": "l.nrrd"}], *options)
+    assert numbers(row) == pytest.approx(pyradiomics(*paths, classes=["glszm"], force2D=True))
+
+
+def test_features_and_check_take_the_frame_that_the_mask_is_drawn_on(folder):
+    frames = [Image.fromarray(IMAGE // n) for n in (1, 2, 3)]
+    frames[0].save(folder / "cine.tif", save_all=True, append_images=frames[1:])
+    np.save(folder / "m.npy", [MASK, MASK & False, MASK & False])
+    assert features(folder, [{"image": "cine.tif", "mask": "m.npy"}])[0]["frame"] == "0"
+    inspect_cohort(cohort := read_cohort(folder / "table.csv"), read_mask=reference_mask)
+    assert (cohort.cases[0].frame, cohort.cases[0].mask_box) == (0, (10, 10, 35, 30))

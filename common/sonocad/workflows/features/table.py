@@ -3,32 +3,38 @@
 import csv
 import io
 import logging
-import math
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
 from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
+
+from joblib import Parallel, cpu_count, delayed, parallel_config
+from threadpoolctl import threadpool_limits
 
 from sonocad import __version__
-from sonocad.cohort import Case, DataOptions, read_cohort
+from sonocad.cohort import Case, Cohort, DataOptions, read_cohort
 from sonocad.cohort.case import number_cases
 from sonocad.cohort.failures import public_failure
 from sonocad.cohort.reader import TABLE_NAME
 from sonocad.csv_file import as_text, open_csv
 from sonocad.errors import Refusal
-from sonocad.features.rows import Plan, measure_row, plan_row
-from sonocad.features.workers import ROWS_PER_TASK, usable_cores, workers
 from sonocad.files import atomic, write_json
+from sonocad.images.masks.choice import Choice
 from sonocad.progress import show_progress
 from sonocad.radiomics.columns import feature_names
 from sonocad.radiomics.settings import Settings
+from sonocad.workflows.features.rows import Plan, measure_row, plan_row
 
 logger = logging.getLogger(__name__)
 
 _DEFAULTS = DataOptions()
 _PACKAGES = ("numpy", "numba", "PyWavelets", "SimpleITK", "pillow")
 _FAILURES_SHOWN = 5
+_ROWS_PER_TASK = 8
+_ROWS_PER_WORKER = 100  # starting a worker costs about as much as this many rows
 # With --images or class folders, no table of the user's says which scan has which of these.
 _GIVEN = ("patient", "label")
 
@@ -46,11 +52,13 @@ def write_features(
     """Write a row of features for each row of DATA, and the settings beside them. Returns how many rows failed.
 
     Args:
-        processes: By default, one for each core.
+        processes: By default, one for each core if the table is long enough to gain by it.
         keep: Further inputs that must not be replaced.
     """
     mask_value = settings.mask_value if options.mask_value is None else options.mask_value
     cohort = read_cohort(data, replace(options, for_training=False, mask_value=mask_value))
+    if not options.label:
+        _take_mask_values(cohort)
     cases, record = cohort.cases, output.with_suffix(".settings.json")
     problems = cohort.problems + _output_problems(output, record, [cohort.source, *keep], cases, overwrite=overwrite)
     if cohort.source.is_dir() and output.resolve() == (data / TABLE_NAME).resolve():
@@ -63,14 +71,15 @@ def write_features(
     if problems:
         raise Refusal(problems)
 
-    count = min(processes or usable_cores(), math.ceil(len(cases) / ROWS_PER_TASK))
+    count = min(processes, len(cases)) if processes else min(cpu_count(), 1 + len(cases) // _ROWS_PER_WORKER)
     number_cases(cases)
     failures: list[str] = []
-    with atomic(output) as partial, workers(count) as starmap:
-        plans = list(starmap(plan_row, ((case, settings) for case in cases)))
+    with atomic(output) as partial:
+        plans = list(_starmap(plan_row, [(case, settings) for case in cases], count))
         layout = _Layout(cases, plans, settings)
         _warn(plans, settings)
-        lines = starmap(_line, ((case, plan, settings, layout) for case, plan in zip(cases, plans, strict=True)))
+        rows = [(case, plan, settings, layout) for case, plan in zip(cases, plans, strict=True)]
+        lines = _starmap(_line, rows, count)
         texts = (
             text
             for case in cases
@@ -80,9 +89,10 @@ def write_features(
             stream.write(_csv_line(layout.columns))
             for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
                 stream.write(line)
-                failures += [public_failure(case, error)] if error else []
+                if error:
+                    failures.append(public_failure(case, error))
                 progress(done / len(cases), "Features")
-        packages = (*_PACKAGES, *["pyradiomics"] * (settings.engine == "pyradiomics"))
+        packages = (*_PACKAGES, "pyradiomics") if settings.engine == "pyradiomics" else _PACKAGES
         facts = {
             "sonocad": __version__,
             "settings": asdict(settings) | {"mask_value": mask_value, "columns": options.named},
@@ -101,14 +111,34 @@ def write_features(
     return len(failures)
 
 
+def _take_mask_values(cohort: Cohort) -> None:
+    """In PyRadiomics's batch table, `Label` is the value to take from each row's mask, and no class."""
+    labels = [case.label for case in cohort.cases if case.label]
+    if {"Image", "Mask", "Label"} <= set(cohort.headers) and all(one.isdecimal() and int(one) for one in labels):
+        for case in cohort.cases:
+            if case.label:
+                choice = Choice.parse(case.mask_value)
+                case.mask_value = case.label + (":filled" if choice.filled else ":as-drawn" if choice.as_drawn else "")
+
+
+def _starmap(function: Callable[..., Any], rows: list[tuple[Any, ...]], workers: int) -> Iterator[Any]:
+    """Call `function` on each row, in order. It takes processes, since threads take turns at the image loader."""
+    try:
+        with threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
+            parallel = Parallel(workers, return_as="generator", batch_size=_ROWS_PER_TASK, max_nbytes=None)
+            yield from parallel(delayed(function)(*row) for row in rows)
+    except BrokenProcessPool:
+        raise Refusal("A worker was stopped, most likely for lack of memory. Give fewer --workers.") from None
+
+
 class _Layout:
-    """The columns. Those between `image` and the features are there only where they have something to say."""
+    """The table's columns. Those between `image` and the features appear only if some row fills them."""
 
     def __init__(self, cases: Sequence[Case], plans: Sequence[Plan], settings: Settings) -> None:
         kinds = sorted({plan.dimensions for plan in plans if not plan.error}) or [2]
         self.features = list(dict.fromkeys(name for n in kinds for name in feature_names(settings, dimensions=n)))
-        frame = ["frame"] * any(plan.frame is not None for plan in plans)
-        region = ["region"] * any(_region(case) == "roi" for case in cases)
+        frame = ["frame"] if any(plan.frame is not None for plan in plans) else []
+        region = ["region"] if any(_region(case) == "roi" for case in cases) else []
         given = [column for column in _GIVEN if any(getattr(case, column) for case in cases)]
         self.columns = ["image", *given, *frame, *region, *self.features, "error"]
 
@@ -136,8 +166,9 @@ def _output_problems(
 ) -> list[str]:
     if output.is_dir() or output.suffix.lower() != ".csv":
         return [f"{output} is not the name of a CSV file. Give one such as features.csv."]
-    if blocked := next((folder for folder in output.parents if folder.is_file()), None):
-        return [f"{blocked} is a file, so it cannot hold the output. Give another folder."]
+    for folder in output.parents:
+        if folder.is_file():
+            return [f"{folder} is a file, so it cannot hold the output. Give another folder."]
     problems = []
     for file in filter(Path.exists, (output, record)):
         sources = (*inputs, *(path for case in cases for path in (case.image, *case.masks)))

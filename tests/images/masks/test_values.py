@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 from PIL import Image, ImageFilter
+from scipy import ndimage
 
 from sonocad.errors import ImageError
 from sonocad.images import load_mask, read_header, write_mask
@@ -91,13 +92,13 @@ def two_labels(first, second):
         (two_labels(1, 255), "m.png", (1, 255), "1, 255"),
         (two_labels(128, 255), "m.png", (128, 255), "128, 255"),
         (two_labels(128, 255), "m.jpg", (128, 255), "128, 255"),
-        (two_labels((255, 0, 0), (0, 255, 0)), "m.png", (0xFF0000, 0x00FF00), "65280 for colour #00ff00"),
+        (two_labels((255, 0, 0), (0, 255, 0)), "m.png", (0xFF0000, 0x00FF00), "0x00ff00, 0xff0000"),
         (indexed(LESION + 2 * OTHER, [0, 0, 0, 128, 0, 0, 0, 128, 0]), "m.png", (1, 2), "1, 2"),
     ],
 )
 def test_several_labels_need_a_choice(tmp_path, image, name, values, listed):
     paths = saved(image, tmp_path / name)
-    with pytest.raises(ImageError, match=rf"{name} has several labels \({listed}.*mask_value"):
+    with pytest.raises(ImageError, match=rf"{name} has several labels \({listed}.*--mask-value"):
         load_mask(paths, SHAPE)
     for value, region in zip(values, (LESION, OTHER), strict=True):
         assert (load_mask(paths, SHAPE, value=value) != region).sum() <= (8 if name == "m.jpg" else 0)
@@ -113,42 +114,111 @@ def test_a_label_of_one_pixel_is_still_a_label(tmp_path, first, second):
 
 
 @pytest.mark.parametrize(
-    ("kind", "value"), [("0/1", 1), ("0/255", 1), ("1-bit", 1), ("palette", 1), ("0/255", 2), ("0/1", 255)]
+    ("kind", "value"),
+    [
+        *((kind, 1) for kind in ("0/1", "0/255", "1-bit", "16-bit", "palette", "palette with black last")),
+        ("0/255", 255),
+        ("0/255", 0xFFFFFF),
+        ("palette", "0x800000"),
+        ("blue", "0x0000FF"),
+        ("on transparent white", 0xFF0000),
+    ],
 )
-def test_a_binary_mask_keeps_its_label_under_a_value_meant_for_other_masks(tmp_path, kind, value):
+def test_a_value_that_names_the_label(tmp_path, kind, value):
     np.testing.assert_array_equal(load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=value), LESION)
 
 
-@pytest.mark.parametrize(("kind", "value"), [("0/1", 2), ("palette", 2), ("0/255", 128), ("0/1", 40)])
-def test_a_mask_may_lack_the_label_of_others_of_its_kind(tmp_path, kind, value):
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [("0/1", 2), ("0/1", 255), ("palette", 2), ("0/255", 2), ("0/255", 128), ("0/255", 0xFF0000), ("blue", 1)],
+)
+def test_a_mask_without_the_chosen_label_is_empty(tmp_path, kind, value):
     assert not load_mask(saved(CRISP[kind], tmp_path / "m.png"), SHAPE, value=value).any()
 
 
-@pytest.mark.parametrize(
-    ("colour", "value"),
-    [(65535, 1), (254, 2), (255, 0xFF0000), ((255, 255, 255, 128), 1), ((255, 0, 0, 128), 0xFF0000), ((255, 0, 0), 2)],
-)
-def test_other_binary_masks_keep_their_label_too(tmp_path, colour, value):
-    pixels = np.multiply.outer(LESION, colour).astype(np.uint16 if colour == 65535 else np.uint8)
-    np.testing.assert_array_equal(
-        load_mask(saved(Image.fromarray(pixels), tmp_path / "m.png"), SHAPE, value=value), LESION
-    )
+def test_a_name_cannot_choose_among_numbers(tmp_path):
+    with pytest.raises(ImageError, match="not names such as lesion; add --mask-value 255"):
+        load_mask(saved(paint(255), tmp_path / "m.png"), SHAPE, value="lesion")
+
+
+def test_labels_stored_as_scaled_floats(tmp_path):
+    image = nibabel.Nifti1Image((LESION + 3.0 * OTHER).T / 1.0001, np.eye(4))
+    image.set_data_dtype(np.uint8)
+    nibabel.save(image, path := tmp_path / "m.nii")
+    assert 1 not in nibabel.load(path).get_fdata()
+    for value, region in (1, LESION), (3, OTHER):
+        np.testing.assert_array_equal(load_mask([path], SHAPE, value=value), region)
+
+
+def test_close_labels_with_soft_edges_are_neither_merged_nor_lost(tmp_path):
+    gland = (ROW > 3) & (ROW < 50) & (COLUMN > 3) & (COLUMN < 70)
+    levels = Image.fromarray((100 * gland + 20 * LESION).astype(np.uint8))
+    paths = saved(levels.filter(ImageFilter.GaussianBlur(0.8)), tmp_path / "m.png")
+    with pytest.raises(ImageError, match=r"several labels \(100, 120\)"):
+        load_mask(paths, SHAPE)
+    assert (load_mask(paths, SHAPE, value=120) != LESION).sum() <= 0.02 * LESION.sum()
+
+
+@pytest.mark.parametrize("method", ["BILINEAR", "BICUBIC", "LANCZOS"])
+@pytest.mark.parametrize("mode", ["L", "P"])
+def test_a_resized_mask_is_cut_at_half(tmp_path, method, mode):
+    image = paint(255).resize((200, 140), Image.Resampling[method])
+    mask = load_mask(saved(image.convert(mode), tmp_path / "m.png"), (140, 200))
+    np.testing.assert_array_equal(mask, np.asarray(image) > 127)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".bmp", ".tif"])
+@pytest.mark.parametrize("value", [None, 0, 1, 255])
+def test_imagejs_inverting_table(tmp_path, suffix, value):
+    image = indexed(255 * LESION, np.repeat(np.arange(256)[::-1], 3).tolist())
+    np.testing.assert_array_equal(load_mask(saved(image, tmp_path / f"m{suffix}"), SHAPE, value=value), LESION)
+
+
+@pytest.mark.parametrize("value", [None, 255])
+def test_a_tiff_whose_zero_is_white(tmp_path, value):
+    paths = saved(paint(0, 255), tmp_path / "m.tif", tiffinfo={262: 0})
+    np.testing.assert_array_equal(load_mask(paths, SHAPE, value=value), LESION)
+
+
+@pytest.mark.parametrize(("paper", "name"), [(255, "m.png"), (255, "m.jpg"), ((48, 112, 32), "m.png")])
+def test_black_on_a_bright_background_is_refused_until_a_side_is_chosen(tmp_path, paper, name):
+    paths = saved(paint(0, paper), tmp_path / name, quality=95)
+    with pytest.raises(ImageError, match=r"looks inverted.*--mask-value 0"):
+        load_mask(paths, SHAPE)
+    np.testing.assert_array_equal(load_mask(paths, SHAPE, value=0), LESION)
+    np.testing.assert_array_equal(load_mask(paths, SHAPE, value="as-drawn"), ~LESION)
+
+
+def test_a_palette_that_leaves_the_background_in_doubt(tmp_path):
+    with pytest.raises(ImageError, match="looks inverted"):
+        load_mask(saved(indexed(COLUMN < 45, [255, 255, 255, 0, 0, 0]), tmp_path / "m.png"), SHAPE)
+
+
+def test_a_hollow_line_is_refused_until_it_is_filled_or_kept(tmp_path):
+    line = LESION & ~ndimage.binary_erosion(LESION, iterations=2)
+    paths = saved(paint(255, region=line), tmp_path / "m.png")
+    for value, option in (None, "filled"), (255, "255:filled"):
+        with pytest.raises(ImageError, match=f"hollow line; add --mask-value {option} "):
+            load_mask(paths, SHAPE, value=value)
+        np.testing.assert_array_equal(load_mask(paths, SHAPE, value=option), LESION)
+    np.testing.assert_array_equal(load_mask(paths, SHAPE, value="as-drawn"), line)
+
+
+def test_a_wall_around_another_label_is_no_outline(tmp_path):
+    lumen = ndimage.binary_erosion(LESION, iterations=2)
+    paths = saved(Image.fromarray(LESION.astype(np.uint8) + lumen), tmp_path / "m.png")
+    np.testing.assert_array_equal(load_mask(paths, SHAPE, value=1), LESION & ~lumen)
+
+
+def test_class_numbers_do_not_survive_jpeg(tmp_path):
+    paths = saved(paint(1), tmp_path / "m.jpg", quality=95)
+    with pytest.raises(ImageError, match=r"JPEG of class numbers.*--mask-value 1"):
+        load_mask(paths, SHAPE)
+    assert (load_mask(paths, SHAPE, value=1) != LESION).sum() < 0.15 * LESION.sum()
 
 
 def test_another_structure_of_an_atlas_is_not_the_wanted_one(tmp_path):
     assert not load_mask(saved(paint(41), tmp_path / "m.png"), SHAPE, value=17).any()
-
-
-@pytest.mark.parametrize("slices", [1, 3])
-def test_a_mask_of_one_slice_is_turned_to_its_image(tmp_path, slices):
-    image, flipped = tmp_path / "scan.nii", np.diag([-1.0, 1, 1, 1])
-    nibabel.save(nibabel.Nifti1Image(np.ones((*SHAPE[::-1], slices), np.uint8), np.eye(4)), image)
-    flipped[:3, 3] = SHAPE[1] - 1, 0, slices - 1
-    for pixels, affine in (LESION[:, ::-1], flipped), (LESION, np.diag([-0.3, -0.3, 1, 1])):
-        nibabel.save(
-            nibabel.Nifti1Image(pixels.T[..., None].astype(np.uint8), affine), path := tmp_path / f"{affine[0, 0]}.nii"
-        )
-        np.testing.assert_array_equal(load_mask([path], SHAPE, image=image), LESION)
 
 
 def test_union_of_files_for_one_frame_of_a_cine(tmp_path):
@@ -175,26 +245,6 @@ def test_labels_are_counted_over_all_slices(tmp_path, write_itk):
     with pytest.raises(ImageError, match="several labels"):
         load_mask(paths, SHAPE, 0)
     assert not load_mask(paths, SHAPE, 0, value=1).any()
-
-
-@pytest.mark.parametrize("axes", ["RAS", "LAS", "PIR", "LIP"])
-def test_a_3d_mask_is_turned_to_its_image(tmp_path, write_series, write_itk, voxels, axes):
-    image, truth = write_series(tmp_path / "series", voxels), (voxels > 1500).astype(np.uint8)
-    path = write_itk(tmp_path / "m.nii", truth)
-    sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(str(path)), axes), str(path))
-    np.testing.assert_array_equal(load_mask([path], (24, 40), 1, image=image), truth[1])
-
-
-def test_a_3d_mask_on_another_grid(tmp_path, write_series, write_itk, voxels):
-    image, truth = write_series(tmp_path / "series", voxels), (voxels > 1500).astype(np.uint8)
-    path = write_itk(tmp_path / "m.nii", truth[:3])
-    with pytest.raises(ImageError, match=r"m\.nii has 3 slices but its image has 5"):
-        load_mask([path], (24, 40), image=image)
-    nibabel.save(nibabel.Nifti1Image(truth.T, np.diag([2, 2, 2, 1])), path)
-    with pytest.raises(ImageError, match="lies elsewhere"):
-        load_mask([path], (24, 40), image=image)
-    nibabel.save(nibabel.Nifti1Image(truth.T, np.eye(4)), path)
-    np.testing.assert_array_equal(load_mask([path], (24, 40), image=image), truth[2])
 
 
 @pytest.mark.parametrize("simulated", [False, True])

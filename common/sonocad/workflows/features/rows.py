@@ -10,6 +10,7 @@ from sonocad.errors import ImageError, Refusal
 from sonocad.images import load_mask, read_header
 from sonocad.images.faults import reading
 from sonocad.images.load import decode_once, frame_index
+from sonocad.images.masks import covers_volume, drawn_frame
 from sonocad.images.scan import Decoded
 from sonocad.radiomics.engine import extract
 from sonocad.radiomics.levels import TooManyLevels
@@ -33,7 +34,11 @@ class Outcome:
 
 
 def plan_row(case: Case, settings: Settings) -> Plan:
-    """A cine without `frame` gives its middle one, as in training. A volume without one is taken whole."""
+    """Decide which frame of a row to measure, or whether its whole volume.
+
+    Without `frame`, a mask that is drawn on one frame chooses it. Otherwise a cine gives its middle frame, as in
+    training. The pyradiomics engine takes a volume with a 3D mask whole.
+    """
     plan = Plan(frame=case.frame)
     if case.fault:
         return replace(plan, error=case.fault)
@@ -44,20 +49,22 @@ def plan_row(case: Case, settings: Settings) -> Plan:
         plan = replace(plan, has_spacing=bool(case.spacing_mm or header.spacing))
         if case.frame is not None or header.frames == 1:
             return plan
-        if header.kind != "volume":
-            return replace(plan, frame=frame_index(None, header.frames))
-        if not case.masks or any(read_header(mask).frames == 1 for mask in case.masks):
-            return replace(plan, error=f"{case.image} is a volume but its region is 2D. Name the slice in `frame`.")
+        is_3d = header.kind == "volume" and covers_volume(case.masks, case.image, value=case.mask_value)
+        if is_3d and settings.engine == "pyradiomics":
+            return replace(plan, dimensions=3)
+        frame = drawn_frame(case.masks, case.image, value=case.mask_value)
     except ImageError as error:
         return replace(plan, error=str(error))
-    if settings.engine != "pyradiomics":
+    if frame is not None or header.kind != "volume":
+        return replace(plan, frame=frame_index(frame, header.frames))
+    if is_3d:
         remedy = "Name a slice in `frame`, or add --engine pyradiomics for 3D features."
         return replace(plan, error=f"{case.image} is a volume, and the sonocad engine is 2D. {remedy}")
-    return replace(plan, dimensions=3)
+    return replace(plan, error=f"{case.image} is a volume but its region is 2D. Name the slice in `frame`.")
 
 
 def measure_row(case: Case, plan: Plan, settings: Settings) -> Outcome:
-    """Raises a `Refusal` if the bin width is at fault, since no row can be compared with one of another width."""
+    """Measure one row. A wrong bin width is a `Refusal`, since all rows must share one width."""
     if plan.error:
         return Outcome(error=plan.error)
     try:
@@ -70,7 +77,7 @@ def measure_row(case: Case, plan: Plan, settings: Settings) -> Outcome:
 
 
 def _load(case: Case, plan: Plan) -> tuple[np.ndarray, np.ndarray, list[float]]:
-    """The pixels keep the file's own type, which PyRadiomics's values depend on."""
+    """The grey image, its region and its spacing. Pixels keep their type, which PyRadiomics's values depend on."""
     with reading(case.image):
         file = decode_once(case.image)
         pixels = file.pixels[frame_index(plan.frame, file.header.frames)] if plan.dimensions == 2 else file.pixels
@@ -120,8 +127,8 @@ def _grey(pixels: np.ndarray) -> np.ndarray:
 
 
 def _spacing(case: Case, file: Decoded) -> list[float]:
-    """(slice, row, column) in millimetres, or 1 where unknown."""
-    steps = [1.0, 1.0, 1.0, *(file.header.spacing or ())][-3:]
-    if file.header.spacing and file.affine is not None:  # the header's figures are rounded
-        steps = np.linalg.norm(file.affine[:3, 2::-1], axis=0).tolist()
-    return [steps[0], case.spacing_mm, case.spacing_mm] if case.spacing_mm else steps
+    """(slice, row, column) in millimetres. Where those are unknown, a pixel is 1 wide."""
+    header = file.header
+    if header.spacing and file.affine is not None and not case.spacing_mm:  # the header's figures are rounded
+        return np.linalg.norm(file.affine[:3, 2::-1], axis=0).tolist()
+    return [1.0, *(header.spacing_with(case.spacing_mm) or (header.aspect, 1.0))][-3:]
