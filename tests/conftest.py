@@ -30,9 +30,11 @@ def unsaved_plots():
 @pytest.fixture(scope="session")
 def shared_data():
     """The public data sets beside the checkout. CI must have them; elsewhere their tests skip."""
+    from tests.support import unavailable
+
     folder = Path(__file__).resolve().parents[2] / "shared" / "data"
     if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
+        unavailable(f"{folder} is absent")
     return folder
 
 

@@ -56,7 +56,7 @@ def unavailable(reason):
     """Skip a test for want of an outside program or library. CI must have them all, so there it fails."""
     if os.environ.get("CI"):
         pytest.fail(reason)
-    pytest.skip(reason, allow_module_level=True)
+    pytest.skip(reason)
 
 
 def read_json(path):

@@ -1,9 +1,8 @@
-import os
-
 import pytest
 
 from sonocad.denoising.engines import reference_package
 from sonocad.errors import SonocadError
+from tests.support import unavailable
 
 
 @pytest.fixture(scope="session")
@@ -12,4 +11,4 @@ def reference():
     try:
         return reference_package()
     except SonocadError as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(str(error))
+        unavailable(str(error))

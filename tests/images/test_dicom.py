@@ -13,6 +13,7 @@ from pydicom import Dataset, uid
 from pydicom.encaps import encapsulate
 
 from sonocad.images import Header, find_images, load_image, load_volume, read_header
+from tests.support import unavailable
 
 REAL = {
     "JPGLosslessP14SV1_1s_1f_8b": Header((768, 1024), 1, "still", (0.254767,) * 2, None, (14, 38, 1011, 759)),
@@ -183,7 +184,7 @@ for folder in sys.argv[1:]:
 def test_pydicom_2_gives_the_same(twins, tmp_path, shared_data, write_series, voxels):
     older = Path(sys.prefix, "pydicom2")
     if not older.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{older} is absent; scripts/test installs it")
+        unavailable(f"{older} is absent; scripts/test installs it")
     write_series(tmp_path / "series", voxels)
     command = [sys.executable, "-c", DESCRIBE, tmp_path, shared_data / "dicom"]
     old, new = (

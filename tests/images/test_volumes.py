@@ -1,3 +1,5 @@
+from importlib.util import find_spec
+
 import nibabel
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from pydicom import Dataset, dcmread, uid
 from sonocad.errors import ImageError
 from sonocad.images import Header, find_images, load_image, load_volume, read_header
 from sonocad.images.load import decode
+from tests.support import unavailable
 
 
 def group(**sequences):
@@ -145,7 +148,8 @@ def test_a_single_slice_lies_where_it_does_in_its_series(tmp_path, write_series,
 
 
 def test_agrees_with_monais_itk_reader(shared_data, tmp_path, colour, voxels, write_series, write_itk):
-    pytest.importorskip("itk")
+    if not find_spec("itk"):
+        unavailable("ITK is not installed")
     from monai.data import ITKReader
 
     Image.fromarray(colour).save(tmp_path / "a.png")

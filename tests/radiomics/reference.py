@@ -9,14 +9,17 @@ import SimpleITK as sitk
 
 from tests.support import unavailable
 
-try:
-    from radiomics import featureextractor
-except ImportError:
-    unavailable("PyRadiomics is not installed: it builds only under Python 3.11, with a C compiler")
-logging.getLogger("radiomics").setLevel(logging.CRITICAL)
-
 CLASSES = ("firstorder", "shape2D", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
 FILTERED = {"Original": {}, "LoG": {"sigma": [1.0, 2.0, 3.0]}, "Wavelet": {}}
+
+
+def require_pyradiomics():
+    try:
+        from radiomics import featureextractor
+    except ImportError:
+        unavailable("PyRadiomics is not installed: it builds only under Python 3.11, with a C compiler")
+    logging.getLogger("radiomics").setLevel(logging.CRITICAL)
+    return featureextractor
 
 
 def itk_image(array, spacing=None):
@@ -27,6 +30,7 @@ def itk_image(array, spacing=None):
 
 def pyradiomics(image, mask, spacing=None, *, parameters=None, images=None, classes=CLASSES, **setting):
     """`image` and `mask` are arrays or paths."""
+    featureextractor = require_pyradiomics()
     if parameters:
         extractor = featureextractor.RadiomicsFeatureExtractor(str(parameters))
     else:

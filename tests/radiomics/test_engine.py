@@ -13,7 +13,7 @@ from sonocad.errors import ImageError
 from sonocad.radiomics import Settings, extract, feature_names
 from sonocad.radiomics.filters import laplacian, wavelet_bands
 from sonocad.radiomics.region import Region
-from tests.radiomics.reference import FILTERED, assert_same, itk_image, pyradiomics
+from tests.radiomics.reference import FILTERED, assert_same, itk_image, pyradiomics, require_pyradiomics
 
 ALL = ("log", "wavelet")
 
@@ -161,6 +161,8 @@ def masked(*pixels):
     ],
 )
 def test_a_region_without_values_is_an_error(mask, options, message, engine):
+    if engine == "pyradiomics":
+        require_pyradiomics()
     with pytest.raises(ImageError, match=message):
         extract(speckle(0)[0], mask, Settings(engine=engine, **options))
 

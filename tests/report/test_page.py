@@ -10,7 +10,7 @@ import pytest
 
 from sonocad.report.drawing import draw
 from sonocad.report.overlay import PREDICTED, REFERENCE, draw_overlay
-from tests.support import TINY, movable_rows, read_json, read_rows, sonocad, write_rows
+from tests.support import TINY, movable_rows, read_json, read_rows, sonocad, unavailable, write_rows
 
 LABELS = {"benign": '<b>&"', "malignant": "=1+1 é"}
 SITES = {"simulated-a": "$<i>_1", "simulated-b": "北京"}
@@ -51,7 +51,7 @@ def test_the_report_is_offline_and_shows_the_figures_and_labels_as_text(run):
 
 def test_a_browser_shows_labels_as_text_and_asks_for_nothing(run, tmp_path):
     if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
+        unavailable("Chromium is not installed")
     quiet = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
     as_root = ["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0)
     options = [f"--user-data-dir={tmp_path}", f"--log-net-log={tmp_path / 'net.json'}", "--enable-logging=stderr"]

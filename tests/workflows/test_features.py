@@ -6,7 +6,7 @@ from PIL import Image
 from sonocad.cohort import read_cohort
 from sonocad.cohort.inspection import inspect_cohort
 from sonocad.transforms.load import reference_mask
-from tests.radiomics.reference import CLASSES, FILTERED, assert_same, itk_image, pyradiomics
+from tests.radiomics.reference import CLASSES, FILTERED, assert_same, itk_image, pyradiomics, require_pyradiomics
 from tests.support import read_json, read_rows, sonocad, write_rows
 
 RNG = np.random.default_rng(0)
@@ -153,6 +153,7 @@ def test_label_is_the_masks_value_in_pyradiomicss_table(folder):
 
 
 def test_force_2d_keeps_textures_within_slices(folder):
+    require_pyradiomics()
     paths = folder / "v.nrrd", folder / "l.nrrd"
     for array, path in zip((RNG.integers(0, 200, (3, 40, 51), np.int16), np.stack([MASK] * 3)), paths, strict=True):
         sitk.WriteImage(itk_image(array, (3, 0.5, 0.75)), path)

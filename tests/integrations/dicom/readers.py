@@ -1,19 +1,19 @@
 """DICOM output as other programs see it: dcmtk, dicom3tools and GDCM."""
 
-import os
 import re
 import shutil
 import subprocess
 from xml.etree import ElementTree
 
 import numpy as np
-import pytest
 from PIL import Image
+
+from tests.support import unavailable
 
 
 def tool(name, *arguments):
     if not shutil.which(name):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is absent")
+        unavailable(f"{name} is absent")
     return subprocess.run([name, *map(str, arguments)], capture_output=True, encoding="utf-8", errors="replace")
 
 

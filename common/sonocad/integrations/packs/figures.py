@@ -24,7 +24,7 @@ def public_metrics(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> d
     return {
         **{key: metrics[key] for key in ("simulated", "positive", "grouped_by")},
         **{key: metrics.get(key, 0) for key in _COUNTS},
-        **{part: {"figures": metrics[part]["figures"]} for part in (*SECTIONS, "per_patient") if part in metrics},
+        **{key: {"figures": metrics[key]["figures"]} for key in (*SECTIONS, "per_patient") if key in metrics},
         "design": design,
         "cautions": metrics.get("cautions", []),
     }
