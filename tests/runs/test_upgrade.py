@@ -162,3 +162,17 @@ def test_the_tables_follow_a_name_everywhere_but_into_the_users_text():
     }
     assert migration.rename(old) == migration.rename(new) == new
     assert migration.weights({"a.judge.w": 1, "prejudge.w": 2}, None) == {"a.head.w": 1, "prejudge.w": 2}
+
+
+def test_a_class_of_monais_stays_where_the_user_names_it():
+    loader = {"_target_": "DataLoader", "dataset": "@train#dataset"}
+    for name in "gss", "generalist":
+        config = Config.load(locate_bundle(name), "train", overrides={"train#dataloader": loader})
+        assert config["train"]["dataloader"] == loader
+
+
+def test_the_methods_template_is_renewed_and_the_old_one_kept(run):
+    (run / "docs" / "methods.jinja").write_text("My words.")
+    sonocad("upgrade", run)
+    assert (run / "docs" / "methods.jinja").read_bytes() == (locate_bundle("gss") / "docs/methods.jinja").read_bytes()
+    assert (run / "docs" / "methods.format-1.jinja").read_text() == "My words."

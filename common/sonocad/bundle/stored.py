@@ -1,7 +1,9 @@
 """Reading the files of a bundle or run. Whichever format they have on the disk, they arrive in today's."""
 
 import json
+from collections.abc import Mapping
 from copy import deepcopy
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -60,7 +62,7 @@ def trained_settings(root: Path) -> Content:
 def with_new_names(folder: Path, overlay: Content) -> Content:
     """The user's own overlay or settings for this bundle. Nothing says which format they were written for."""
     for migration in migrations(folder):
-        overlay = migration.rename(overlay)
+        overlay = replace(migration, targets=_of_this_package(migration.targets)).rename(overlay)
     return overlay
 
 
@@ -77,8 +79,13 @@ def migrations(folder: Path) -> list[Migration]:
         file.parent.name: import_module(f"{PACKAGE.name}.studies.{file.parent.name}.migration").MIGRATION
         for file in sorted(PACKAGE.glob("studies/*/migration.py"))
     }
-    targets = {old: new for study in studies.values() for old, new in study.targets.items()}
+    targets = {old: new for study in studies.values() for old, new in _of_this_package(study.targets).items()}
     inference = folder / "configs" / "inference.json"
     network = retarget(read_config(inference)).get("network_def", {}).get("_target_", "") if inference.is_file() else ""
     own = [study for name, study in studies.items() if f".studies.{name}." in targets.get(network, network)]
     return [Migration(targets=targets), format_1.MIGRATION, *own]
+
+
+def _of_this_package(targets: Mapping[str, str]) -> dict[str, str]:
+    """A study may replace one of MONAI's classes in its stored configs. Anywhere else, that name is still valid."""
+    return {old: new for old, new in targets.items() if old.startswith(f"{PACKAGE.name}.")}

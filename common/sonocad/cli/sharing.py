@@ -66,8 +66,8 @@ def upgrade(
     """Rewrite a run of an earlier sonocad in the current format, for MONAI's own tools."""
 
     def job() -> int:
-        with slow_imports():
-            from sonocad.workflows.upgrade import upgrade
+        from sonocad.workflows.upgrade import upgrade
+
         return upgrade(folder)
 
     run(f"upgrading {folder}", job)
