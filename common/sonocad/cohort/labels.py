@@ -22,6 +22,8 @@ class Task:
     normal: str | None = None
     """The class without disease: that of --normal, or else the one that is named normal or healthy."""
     masks: bool = False
+    structures: tuple[str, ...] = ()
+    """The names of the structures that are outlined apart, or none if a mask is one target."""
     boxes: bool = False
     simulated: bool = False
 

@@ -25,7 +25,7 @@ def task_sizes(task: Task) -> dict[str, int]:
     """The sizes of a model that is yet to learn `task`."""
     return {
         "classes": len(task.classes),
-        "masks": int(task.masks),
+        "masks": max(1, len(task.structures)) if task.masks else 0,
         "boxes": int(task.boxes),
         "task": len(_encode(task)),
     }
@@ -68,7 +68,7 @@ class Model(nn.Module):
     @property
     def task(self) -> Task:
         fields = json.loads(bytes(self.task_json.tolist()))
-        return Task(**fields | {"classes": tuple(fields["classes"])})
+        return Task(**fields | {name: tuple(fields.get(name, ())) for name in ("classes", "structures")})
 
     def set_task(self, task: Task) -> None:
         self.task_json.copy_(torch.tensor(list(_encode(task))))
@@ -106,6 +106,10 @@ class Model(nn.Module):
 
     def fetch_weights(self) -> None:
         """Download the pretrained weights of later stages, so that a failure comes before any training."""
+
+    def adapted_task(self, local: Task) -> Task:
+        """What a model that starts from this one is trained for, on cases that can teach `local`."""
+        return local
 
     def start_from(self, earlier: "Model") -> None:
         """Take over what an earlier model has learnt, before fine-tuning."""

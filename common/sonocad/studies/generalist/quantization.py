@@ -22,6 +22,7 @@ from torch import nn
 from sonocad.networks.export import tracing
 from sonocad.onnx_runtime import open_session
 from sonocad.studies.generalist.backbone import Backbone
+from sonocad.studies.generalist.engine_cache import cached
 
 _CALIBRATION_VIEWS = 4
 
@@ -44,7 +45,10 @@ def to_int8(backbone: Backbone, *, weight_bits: int) -> bytes:
 def safe_weight_bits() -> int:
     """8, or 7 on a CPU whose integer products saturate, as they do under AVX2 without VNNI. Found by trying."""
     depth, columns = 64, 16
-    (product,) = open_session(_integer_product(depth, columns)).run(None, {"a": np.full((8, depth), 255, np.uint8)})
+    # From the cache, since importing onnx takes half a second.
+    (product,) = open_session(cached("integer product", lambda: _integer_product(depth, columns))).run(
+        None, {"a": np.full((8, depth), 255, np.uint8)}
+    )
     return 8 if (product == 255 * 127 * depth).all() else 7
 
 
