@@ -45,13 +45,14 @@ def reading(path: Path) -> Iterator[None]:
 def _silence() -> Iterator[None]:
     loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom", "nibabel.global", "PIL", "libav")]
     with _TURN, warnings.catch_warnings(action="ignore"):
-        levels = [logger.level for logger in loggers]
-        for logger in loggers:
+        # Setting a level is slow, so a call within another leaves them alone.
+        levels = {logger: logger.level for logger in loggers if logger.level <= logging.CRITICAL}
+        for logger in levels:
             logger.setLevel(logging.CRITICAL + 1)
         try:
             yield
         finally:
-            for logger, level in zip(loggers, levels, strict=True):
+            for logger, level in levels.items():
                 logger.setLevel(level)
 
 

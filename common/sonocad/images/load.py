@@ -65,7 +65,7 @@ def decode(path: Path) -> Decoded:
     read_header(path)  # the limits come before any allocation
     image: Decoded = _reader(path).decode(path)
     # Judged on the whole file, so that all frames of a cine have the same channels.
-    if image.pixels.shape[-1] == 3 and all((frame == frame[..., :1]).all() for frame in image.pixels):
+    if image.pixels.shape[-1] == 3 and all(map(_is_grey, image.pixels)):
         return replace(image, pixels=image.pixels[..., :1].copy())
     return image
 
@@ -93,6 +93,10 @@ def _reader(path: Path) -> ModuleType:
     raise Unusable(
         "is not a PNG, JPEG, BMP, TIFF, DICOM, NIfTI, NRRD, MetaImage or video file; convert it to one of these"
     )
+
+
+def _is_grey(frame: np.ndarray) -> bool:
+    return np.array_equal(frame[..., 0], frame[..., 1]) and np.array_equal(frame[..., 0], frame[..., 2])
 
 
 def _channel_first(pixels: np.ndarray) -> np.ndarray:

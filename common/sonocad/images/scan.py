@@ -25,7 +25,9 @@ class Scan:
     def display(self) -> np.ndarray:
         """The picture as uint8 (channel, row, column)."""
         black, white = self.value_range
-        return np.rint((self.pixels - black) * (255 / (white - black))).clip(0, 255).astype(np.uint8)
+        shown = np.subtract(self.pixels, black, dtype=np.result_type(self.pixels, np.float32))
+        shown *= 255 / (white - black)  # in place, since this runs several times for each scan
+        return np.rint(shown, out=shown).clip(0, 255, out=shown).astype(np.uint8)
 
 
 @dataclass(frozen=True)
