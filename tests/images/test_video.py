@@ -11,7 +11,7 @@ from pydicom.encaps import encapsulate
 from sonocad.errors import ImageError
 from sonocad.images import Header, find_images, load_image, load_volume, read_header, video
 from sonocad.images.dicom import frame_sources
-from tests.images.videos import write_video
+from tests.images.writers import write_video
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import SimpleITK as sitk
 
 from sonocad.images import Header, load_image, load_volume, read_header
 from sonocad.images.load import decode
+from tests.images.writers import as_dcm2niix
 
 
 def save(path, voxels, affine, **fields):
@@ -94,17 +95,6 @@ def test_a_nifti_without_an_affine_keeps_its_rows_and_has_no_spacing(tmp_path, g
 def test_nrrds_units(tmp_path, grey, fields, spacing, aspect):
     header = read_header(save_nrrd(tmp_path / "a.nrrd", grey, f"dimension: 2\n{fields}".strip()))
     assert (header.spacing, header.aspect) == (spacing, aspect)
-
-
-def as_dcm2niix(path, frames, steps, *, code):
-    """With the header fields of dcm2niix 1.0.20220720. A positive step between rows means bottom to top."""
-    stored = frames[:, ::-1] if steps[1] > 0 else frames
-    image = nibabel.Nifti1Image(stored.T, None)
-    image.header.set_sform(nibabel.affines.from_matvec(np.diag(steps), [20, -9, 15]), code)
-    image.header.set_zooms(np.abs(steps))
-    image.header["descrip"] = "TE=12;Time=114254.000" if code else "Time=114254.000"
-    nibabel.save(image, path)
-    return path
 
 
 @pytest.mark.parametrize("row_step", [1, -1])

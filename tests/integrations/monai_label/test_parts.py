@@ -17,7 +17,7 @@ from sonocad.cohort import Case, read_cohort, simulate_cohort
 from sonocad.errors import Refusal
 from sonocad.inference import Prediction
 from sonocad.integrations.monai_label.corrections import Corrections
-from sonocad.integrations.monai_label.exchange import check_upload, write_view
+from sonocad.integrations.monai_label.exchange import check_upload, read_annotation, write_result, write_view
 from sonocad.integrations.monai_label.folder import LabelFolder
 from sonocad.integrations.monai_label.launch import set_up
 from sonocad.integrations.monai_label.regions import with_region
@@ -25,6 +25,7 @@ from sonocad.integrations.monai_label.retrain import retrain
 from sonocad.integrations.monai_label.served import ServedModel
 from sonocad.integrations.monai_label.studies import list_studies
 from sonocad.integrations.monai_label.uncertainty import uncertainty
+from tests.images.writers import as_dcm2niix, write_video
 from tests.integrations.monai_label.server import borrow
 from tests.support import TINY, movable_rows, read_mask, read_rows, sonocad, write_rows
 
@@ -69,6 +70,28 @@ def test_a_region_comes_from_the_box_else_the_points_else_the_table(case, reques
 def test_an_unreadable_region_is_refused(case, request_):
     with pytest.raises(Refusal, match="cannot be read"):
         with_region(case, request_, volumes=False)
+
+
+@pytest.mark.parametrize(
+    ("frames", "steps", "code"),
+    [(1, (1, 1, 1), 0), (5, (1, 1, 1), 0), (5, (0.8, 0.5, 3), 0), (1, (-0.8, 0.5, 3), 1), (5, None, None)],
+    ids=["dcm2niix still", "dcm2niix cine", "dcm2niix volume", "dcm2niix slice", "video"],
+)
+def test_a_mask_drawn_on_the_view_comes_back_upright(case, tmp_path, frames, steps, code):
+    pixels = np.zeros((frames, 32, 48), np.uint8)
+    pixels[-1, 2:10, 8:24] = 200
+    lesion = pixels[-1] > 0
+    path = (
+        as_dcm2niix(tmp_path / "a.nii", pixels, steps, code=code) if steps else write_video(tmp_path / "a.mp4", pixels)
+    )
+    case = replace(case, image=path, frame=frames - 1)
+    write_view(tmp_path / "view.nrrd", case, volumes=False)
+    drawn = sitk.ReadImage(tmp_path / "view.nrrd") > 100
+    assert np.array_equal(sitk.GetArrayFromImage(drawn)[0], lesion)
+    sitk.WriteImage(drawn, tmp_path / "drawn.nrrd")
+    write_result(tmp_path / "result.nii.gz", lesion, case)
+    for name in "drawn.nrrd", "result.nii.gz":
+        assert np.array_equal(read_annotation(replace(case, masks=(tmp_path / name,)), volumes=False), lesion)
 
 
 def test_a_viewer_gets_colour_and_the_rotation_that_the_model_sees(case, tmp_path):

@@ -17,7 +17,7 @@ from sonocad.errors import Refusal
 from sonocad.images import itk_files, load_image, load_volume, read_header, write_mask
 from sonocad.images.formats import format_of
 from sonocad.images.grid import affine_from_lps
-from sonocad.images.load import decode_once
+from sonocad.images.load import decode_once, frame_index
 from sonocad.transforms.load import reference_mask, reference_volume
 
 _VOLUME_FORMATS = (".nii.gz", ".nrrd")
@@ -74,9 +74,14 @@ def check_upload(path: Path) -> None:
 
 def _affine(case: Case, *, whole: bool) -> np.ndarray:
     image = decode_once(case.image)
-    if image.affine is not None and (whole or image.header.frames == 1):
-        return np.array(image.affine)
+    if image.affine is not None and (whole or image.header.frames == 1 or image.flipped):
+        affine = np.array(image.affine)
+        if not whole:
+            affine[:, 3] += affine[:, 2] * frame_index(case.frame, image.header.frames)
+        return affine
     row, column = (image.header.spacing_with(case.spacing_mm) or (image.header.aspect, 1))[-2:]
+    if image.flipped:  # where a viewer puts the file itself, so that a mask means the same on both
+        return affine_from_lps(np.diag([column, -row, 1.0]), np.array([0, row * (image.header.shape[0] - 1), 0]))
     return affine_from_lps(np.diag([column, row, 1.0]), np.zeros(3))
 
 

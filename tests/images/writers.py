@@ -1,4 +1,5 @@
 import av
+import nibabel
 import numpy as np
 
 
@@ -16,4 +17,15 @@ def write_video(path, frames, codec="libx264", *, describe=None):
             frame = av.VideoFrame.from_ndarray(np.array(pixels), format="rgb24" if pixels.ndim == 3 else "gray")
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    return path
+
+
+def as_dcm2niix(path, frames, steps, *, code):
+    """With the header fields of dcm2niix 1.0.20220720. A positive step between rows means bottom to top."""
+    stored = frames[:, ::-1] if steps[1] > 0 else frames
+    image = nibabel.Nifti1Image(stored.T, None)
+    image.header.set_sform(nibabel.affines.from_matvec(np.diag(steps), [20, -9, 15]), code)
+    image.header.set_zooms(np.abs(steps))
+    image.header["descrip"] = "TE=12;Time=114254.000" if code else "Time=114254.000"
+    nibabel.save(image, path)
     return path
