@@ -1,3 +1,5 @@
+import io
+
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw, ImageFont
@@ -45,3 +47,13 @@ def test_flow_is_doppler_and_a_tint_is_not(scans):
 def test_two_scans_side_by_side_are_a_split_screen(scans, gap):
     halves = [scans[0][..., 50:350], np.zeros((1, 300, gap), np.uint8), scans[1][..., 50:350]]
     assert "split" in survey_image(np.concatenate(halves, axis=2)).marks
+
+
+@pytest.mark.parametrize("colour", [(230, 230, 110), (130, 230, 160)])
+def test_coloured_calipers_with_a_hollow_centre_are_named(scans, colour):
+    picture = Image.fromarray(scans[0][0]).convert("RGB")
+    for x in 120, 260:
+        for dx, dy in (1, 0), (-1, 0), (0, 1), (0, -1):
+            ImageDraw.Draw(picture).line((x + 2 * dx, 150 + 2 * dy, x + 7 * dx, 150 + 7 * dy), colour, 2)
+    picture.save(stream := io.BytesIO(), "JPEG", quality=85)
+    assert survey_image(np.array(Image.open(stream)).transpose(2, 0, 1)).marks == {"calipers"}

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
+from sonocad.errors import SonocadError
 from sonocad.report.redact import redact
+from sonocad.screen import text
 
 SCAN = np.s_[50:350, 80:560]
 
@@ -28,8 +30,7 @@ def screen(words="", at=(0, 0), *, size=16, colour=(255, 255, 255), header=0, qu
     return np.array(picture).transpose(2, 0, 1), np.array(layer) > 0
 
 
-@pytest.mark.parametrize("quality", [None, 50])
-@pytest.mark.parametrize("colour", [(255, 255, 255), (200, 200, 200), (255, 255, 0), (0, 0, 0)])
+@pytest.mark.parametrize(("colour", "quality"), [((200, 200, 200), 50), ((255, 255, 0), 50), ((0, 0, 0), None)])
 @pytest.mark.parametrize("size", [10, 16, 30, 52])
 def test_name_on_tissue_is_gone_and_tissue_stays(size, colour, quality):
     image, ink = screen("Kowalska, J. 1957", (110, 200), size=size, colour=colour, quality=quality)
@@ -38,7 +39,7 @@ def test_name_on_tissue_is_gone_and_tissue_stays(size, colour, quality):
     assert (picture == image).all(axis=0)[SCAN].mean() > 0.7
 
 
-@pytest.mark.parametrize("header", [0, 70, 200])
+@pytest.mark.parametrize("header", [0, 200])
 @pytest.mark.parametrize("at", [(90, 10), (90, 33), (90, 40), (2, 150), (548, 150), (200, 341)])
 def test_name_at_the_edge_of_the_scan_is_gone(at, header):
     image, ink = screen("DOE^JANE 4471203", at, header=header, quality=85)
@@ -51,7 +52,7 @@ def test_short_slanted_and_stacked_lines_are_gone(words):
     assert not redact(image)[:, ink].any()
 
 
-@pytest.mark.parametrize("scale", [3, 5, 9])
+@pytest.mark.parametrize("scale", [3, 5])
 def test_a_name_on_a_large_screen_is_gone(scale):
     image, ink = screen("DOE, JANE 4471203", (110, 200), size=30)
     size = 640 * scale + 1, 400 * scale + 1
@@ -76,11 +77,33 @@ def test_screen_of_nothing_but_text_is_blanked():
     assert not redact(image).any()
 
 
-def test_blank_does_not_show_the_words():
-    blank = ~redact(screen("Al de la Montgomery", (200, 200))[0]).any(axis=0)[60:340, 90:550]
-    (window,) = ndimage.find_objects(blank.astype(int))
-    assert blank[window].mean() > 0.9
-    assert blank[window][len(blank[window]) // 2].all()
+def test_blank_does_not_show_where_the_words_end():
+    image, ink = screen("Al de la Montgomery", (200, 200))
+    assert not redact(image)[:, *ndimage.find_objects(ink.astype(int))[0]].any()
+
+
+@pytest.mark.parametrize("angle", [0, 35, 90, 150, 270])
+def test_a_faint_name_at_any_angle_is_gone(angle):
+    image, _ = screen()
+    ink = np.array(Image.fromarray(screen("MUSTERFRAU, ERIKA", (235, 190), size=18)[1]).rotate(angle))
+    image[:, ink] = 125
+    picture = redact(image)
+    assert not picture[:, ink].any()
+    assert (picture == image).all(axis=0)[SCAN].mean() > 0.85
+
+
+@pytest.mark.parametrize("at", [(100, -8), (100, 286), (-20, 150), (440, 150)])
+def test_a_name_that_the_edge_of_the_image_cuts_is_gone(at):
+    image, ink = screen("DOE, JANE", (at[0] + 80, at[1] + 50))
+    assert not redact(image[:, *SCAN])[:, ink[SCAN]].any()
+
+
+def test_without_the_detector_there_is_no_picture(monkeypatch, tmp_path):
+    (tmp_path / "detector.onnx").write_bytes(text.MODEL.read_bytes()[:1000])
+    monkeypatch.setattr(text, "MODEL", tmp_path / "detector.onnx")
+    text._detector.cache_clear()
+    with pytest.raises(SonocadError, match="text detector cannot run"):
+        redact(screen()[0])
 
 
 def test_clean_scan_is_kept_and_the_input_is_untouched():

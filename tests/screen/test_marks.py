@@ -7,7 +7,8 @@ from monai.data import MetaTensor
 from PIL import Image, ImageDraw, ImageFont
 from scipy import ndimage
 
-from sonocad.screen.marks import find_marks, spread
+from sonocad.screen.filters import dilate
+from sonocad.screen.marks import find_marks
 from sonocad.transforms import PaintOutMarks, PaintOutMarksd
 
 Y, X = np.mgrid[:240, :360]
@@ -56,7 +57,7 @@ def test_marks_are_found_and_little_else(pen, colour):
     image, ink = marked(pen, colour=colour)
     marks = find_marks(image)
     assert marks[ink].mean() > 0.95
-    assert not (marks & ~spread(ink, 14, 14)).any()
+    assert not (marks & ~dilate(ink, 14, 14)).any()
 
 
 @pytest.mark.parametrize(("box", "colour"), [(20, (255, 255, 255)), (220, (0, 0, 0))])
@@ -111,13 +112,6 @@ def test_any_size_is_taken(channels, rows, columns):
     assert PaintOutMarks()(image).shape == image.shape
 
 
-@given(st.integers(0, 30), st.integers(0, 30))
-def test_spread_is_a_maximum_filter(rows, columns):
-    plane = np.random.default_rng(0).integers(0, 9999, (17, 43))
-    expected = ndimage.maximum_filter(plane, (2 * rows + 1, 2 * columns + 1), mode="nearest")
-    np.testing.assert_array_equal(spread(plane, rows, columns), expected)
-
-
 def test_real_burned_in_grade_is_painted_out(shared_data):
     image = np.array(Image.open(shared_data / "harmonicss/Anonymized images/017.jpg").convert("L"))[None]
     line = np.s_[0, 390:430, 70:370]
@@ -135,3 +129,22 @@ def test_the_dotted_line_between_two_calipers_is_found():
 
     image, ink = marked(measurement)
     assert find_marks(image)[ink].mean() > 0.95
+
+
+def hollow_caliper(draw):
+    for x in 100, 220:
+        for dx, dy in (1, 0), (-1, 0), (0, 1), (0, -1):
+            draw.line((x + 2 * dx, 120 + 2 * dy, x + 5 * dx, 120 + 5 * dy), fill=255)
+
+
+@pytest.mark.parametrize("colour", [(200, 200, 90), (110, 220, 130), (90, 200, 210)])
+def test_calipers_no_brighter_than_the_tissue_are_painted_out_by_their_colour(colour):
+    image, ink = marked(hollow_caliper, colour=colour, ground=np.minimum(tissue(), 130) + np.uint8(100))
+    assert np.ptp(PaintOutMarks()(image), axis=0).max() == 0
+    assert np.ptp(PaintOutMarks(by_colour=False)(image), axis=0)[ink].min() > 100
+
+
+@pytest.mark.parametrize("tint", [(1, 1, 1), (1, 0.85, 0.5), (0.5, 0.9, 1)])
+def test_colour_changes_nothing_on_a_grey_or_tinted_scan(tint):
+    image = (marked(plus)[0] * np.reshape(tint, (3, 1, 1))).astype(np.uint8)
+    np.testing.assert_array_equal(PaintOutMarks()(image), PaintOutMarks(by_colour=False)(image))

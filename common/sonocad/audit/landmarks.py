@@ -1,9 +1,9 @@
 """Spots of tissue texture that can be found again in a cropped, rescaled or recompressed copy."""
 
 import numpy as np
-from scipy import ndimage
 
-from sonocad.screen.marks import spread
+from sonocad.audit.thumbnails import blur
+from sonocad.screen.filters import dilate, erode, pad
 
 LANDMARK = np.dtype([("code", "<u8"), ("place", "u1", 2), ("grid", "u1", 2)])
 """`place` is the row and column in 256ths of the scan, and `grid` the rows and columns of the thumbnail searched."""
@@ -20,29 +20,34 @@ def _cosines(first: int) -> np.ndarray:
 
 
 # What is constant along a row is left out: all scans have layers.
-_DOWN, _ACROSS = _cosines(0), _cosines(1)
+_DOWN, _ACROSS = _cosines(0), _cosines(1).transpose(0, 2, 1).copy()
 
 
 def find_landmarks(texture: np.ndarray, most: int) -> np.ndarray:
     """The most distinct blobs of a band-passed plane. Each has a code: the signs of 64 cosine terms around it."""
-    smooth = np.pad(ndimage.gaussian_filter(texture, 1.2, truncate=3), 1, mode="edge")
-    down = np.diff(smooth[:, 1:-1], 2, axis=0)
-    across = np.diff(smooth[1:-1], 2, axis=1)
-    twist = (smooth[2:, 2:] + smooth[:-2, :-2] - smooth[2:, :-2] - smooth[:-2, 2:]) / 4
+    soft = pad(blur(texture, 1.2, 1.2), 1, 1)
+    down = np.diff(soft[:, 1:-1], 2, axis=0)
+    across = np.diff(soft[1:-1], 2, axis=1)
+    twist = (soft[2:, 2:] + soft[:-2, :-2] - soft[2:, :-2] - soft[:-2, 2:]) / 4
     # The Hessian's determinant is zero along a layer or an edge, where a place would slide.
     blob = down * across - twist**2
     margin = _REACH - 2
-    peaks = (blob == spread(blob, 2, 2)) & (blob > 1e-3) & spread(texture != 0, 3, 3, op=np.minimum)
-    y, x = np.add(np.nonzero(peaks[margin:-margin, margin:-margin]), margin)
+    peaks = (blob == dilate(blob, 2, 2)) & (blob > 1e-3) & erode(texture != 0, 3, 3)
+    inner = peaks[margin:-margin, margin:-margin]
+    y, x = np.add(np.divmod(np.flatnonzero(inner), max(1, inner.shape[1])), margin)
     best = np.argsort(-blob[y, x], kind="stable")[:most]
     y, x = y[best], x[best]
     found = np.zeros(len(y), LANDMARK)
     if not len(y):
         return found
     dy, dx = _vertex(blob[y - 1, x], blob[y, x], blob[y + 1, x]), _vertex(blob[y, x - 1], blob[y, x], blob[y, x + 1])
-    patches = np.lib.stride_tricks.sliding_window_view(np.pad(texture, _REACH), (2 * _REACH + 1,) * 2)[y, x]
+    padded = np.zeros(np.add(texture.shape, 2 * _REACH), np.float32)
+    padded[_REACH:-_REACH, _REACH:-_REACH] = texture
+    patches = np.ndarray((*texture.shape, 2 * _REACH + 1, 2 * _REACH + 1), np.float32, padded, 0, padded.strides * 2)[
+        y, x
+    ]
     row_shift, column_shift = np.rint((np.stack([dy, dx]) + 0.5) * _SHIFTS).astype(int)
-    terms = _DOWN[row_shift] @ patches @ _ACROSS[column_shift].transpose(0, 2, 1)
+    terms = _DOWN[row_shift] @ patches @ _ACROSS[column_shift]
     found["code"] = np.packbits(terms.reshape(-1, 64) > 0, axis=1).view("<u8")[:, 0]
     found["place"] = (np.stack([y + dy, x + dx], axis=1) + 0.5) / texture.shape * 256
     found["grid"] = texture.shape

@@ -3,10 +3,10 @@
 from typing import Literal
 
 import numpy as np
-from scipy import ndimage
 
 from sonocad.cohort.case import Box
-from sonocad.screen.marks import clusters, flow, spread
+from sonocad.screen.colour import find_coloured_ink, find_flow
+from sonocad.screen.filters import bounds, clusters, dilate, erode, pad
 
 Mark = Literal["calipers", "text", "doppler", "split"]
 
@@ -35,18 +35,19 @@ def name_marks(image: np.ndarray, box: Box, ink: np.ndarray, *, layered: bool) -
         "split": layered and _is_split(bright[y0:y1, x0:x1], ink[y0:y1, x0:x1]),
     }
     ink = _without_logo(ink, box)
-    if ink.sum() >= _LEAST_INK:
-        crosses = np.zeros_like(ink)
-        crosses[y0:y1, x0:x1] = _crosses(bright[y0:y1, x0:x1], ink[y0:y1, x0:x1])
+    crosses = np.zeros_like(ink)
+    crosses[y0:y1, x0:x1] = _coloured_calipers(image[:, y0:y1, x0:x1])
+    if np.count_nonzero(ink) >= _LEAST_INK:
+        crosses[y0:y1, x0:x1] |= _crosses(bright[y0:y1, x0:x1], ink[y0:y1, x0:x1])
         sides = _box_sides(ink[y0:y1, x0:x1])
-        found["calipers"] = bool(crosses.any())
         found["doppler"] |= layered and bool(sides.any())
-        taken = spread(crosses, 26, 26)  # calipers bring their numbers
-        taken[y0:y1, x0:x1] |= spread(sides, 12, 12)
-        if taken.any():
+        if crosses.any() or sides.any():
+            taken = dilate(crosses, 26, 26)  # calipers bring their numbers
+            taken[y0:y1, x0:x1] |= dilate(sides, 12, 12)
             # What is left of measuring lines is thinner than any letter with its margin.
-            ink = spread(spread(ink & ~taken, 5, 3, op=np.minimum), 5, 3)
+            ink = dilate(erode(ink & ~taken, 5, 3), 5, 3)
         found["text"] = _has_glyph(bright, ink, only_words=not layered)
+    found["calipers"] = bool(crosses.any())
     return frozenset(mark for mark, present in found.items() if present)
 
 
@@ -61,13 +62,33 @@ def _without_logo(ink: np.ndarray, box: Box) -> np.ndarray:
     return ink
 
 
+def _coloured_calipers(scan: np.ndarray) -> np.ndarray:
+    """The coloured patches of a caliper's size, with or without its number, if there are two or more."""
+    strength = find_coloured_ink(scan)
+    calipers, count = np.zeros(strength.shape, bool), 0
+    if not strength.any():
+        return calipers
+    near = bounds(strength > 0, margin=8)
+    # The dots of a measuring line are fainter than its calipers.
+    cores = np.zeros_like(calipers)
+    cores[near] = strength[near] > dilate(strength[near], 24, 24) // 2
+    for rows, columns in clusters(cores, rows=2, columns=4):
+        height, width = rows.stop - rows.start - 4, columns.stop - columns.start - 8
+        at_an_edge = rows.start == 0 or rows.stop == len(cores) or columns.start == 0 or columns.stop == cores.shape[1]
+        if 4 <= height <= 36 and 4 <= width <= min(32, 1.6 * height + 2) and not at_an_edge:
+            calipers[rows, columns] = True
+            count += 1
+    return calipers if count >= 2 else np.zeros_like(calipers)
+
+
 def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
     """The centres of the + and x signs that are no part of a word."""
-    y, x = np.nonzero(ink)
-    padded = np.pad(plane, _PAD, mode="edge").astype(np.int16)
+    y, x = np.divmod(np.flatnonzero(ink), ink.shape[1])
+    padded = pad(plane, _PAD, _PAD)
 
     def around(*steps: tuple[int, int]) -> np.ndarray:
-        return np.stack([padded[y + _PAD + down, x + _PAD + right] for down, right in steps])
+        offsets = np.dot(steps, (padded.shape[1], 1))
+        return padded.take(offsets[:, None] + ((y + _PAD) * padded.shape[1] + x + _PAD)).astype(np.int16)
 
     def plus(*reaches: int) -> np.ndarray:
         return around(*(step for at in reaches for step in ((at, 0), (-at, 0), (0, at), (0, -at))))
@@ -75,11 +96,19 @@ def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
     def saltire(*reaches: int) -> np.ndarray:
         return around(*(step for at in reaches for step in ((at, at), (-at, at), (at, -at), (-at, -at))))
 
+    # A quick sieve, which most of the ink fails.
+    upright, slanted = plus(3, 4), saltire(3, 4)
+    possible = (upright.min(axis=0) - slanted[:4].min(axis=0) > 25) | (
+        slanted.min(axis=0) - upright[4:].min(axis=0) > 45
+    )
+    y, x = y[possible], x[possible]
     # A measuring line or a number may fill one of the four gaps between the arms.
     contrast = np.maximum(
         plus(0, 1, 2, 3, 4).min(axis=0) - np.sort(saltire(3), axis=0)[2],
         saltire(0, 1, 2, 3, 4).min(axis=0) - np.sort(plus(4), axis=0)[2] - 20,
     )
+    if not (contrast > 25).any():
+        return np.zeros_like(ink)
     y, x, contrast = (values[contrast > 25] for values in (y, x, contrast))
     # The stem of a ruler or a box runs on unbroken, and a measuring line is dotted.
     for way in (1, -1):
@@ -98,12 +127,12 @@ def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
 
 def _box_sides(ink: np.ndarray) -> np.ndarray:
     """The two upright sides of a Doppler box, which is all that an export in grey keeps of the mode."""
-    tall = spread(ink, _BOX_SIDE // 2, 0, op=np.minimum)
-    columns = np.flatnonzero(tall.sum(axis=0) > _BOX_SIDE / 2)
+    tall = erode(ink, _BOX_SIDE // 2, 0)
+    columns = np.flatnonzero(tall.sum(axis=0, dtype=np.int16) > _BOX_SIDE / 2)
     if not len(columns) or not 60 < np.ptp(columns) < 0.95 * ink.shape[1]:
         return np.zeros_like(ink)
     left, right = tall[:, columns[0] : columns[0] + 8].any(axis=1), tall[:, columns[-1] - 8 :].any(axis=1)
-    return spread(tall, _BOX_SIDE // 2, 0) & ((left & right).sum() > _BOX_SIDE / 2)
+    return dilate(tall, _BOX_SIDE // 2, 0) & ((left & right).sum() > _BOX_SIDE / 2)
 
 
 def _has_glyph(plane: np.ndarray, ink: np.ndarray, *, only_words: bool) -> bool:
@@ -120,11 +149,14 @@ def _has_glyph(plane: np.ndarray, ink: np.ndarray, *, only_words: bool) -> bool:
 def _has_flow(scan: np.ndarray) -> bool:
     if len(scan) < 3:
         return False
-    coloured = scan.max(axis=0) - scan.min(axis=0) > 80
+    chroma = scan.max(axis=0) - scan.min(axis=0)
+    coloured = chroma > 80
+    if np.count_nonzero(coloured) <= 40:
+        return False
     # Flow of one hue is thicker than ink, and unlike a tint it lies on grey tissue.
-    grey = (np.ptp(scan, axis=0) < 12) & (scan[1] > 30)
-    solid = spread(coloured, 3, 3, op=np.minimum)
-    return bool(grey.mean() > 0.05 and (solid.sum() > 20 or (flow(scan, reach=2) & coloured).sum() > 40))
+    grey = (chroma < 12) & (scan[1] > 30)
+    solid = erode(coloured, 3, 3)
+    return bool(grey.mean() > 0.05 and (solid.sum() > 20 or (find_flow(scan, reach=2) & coloured).sum() > 40))
 
 
 def _is_split(scan: np.ndarray, ink: np.ndarray) -> bool:
@@ -133,12 +165,16 @@ def _is_split(scan: np.ndarray, ink: np.ndarray) -> bool:
     if rows < 64 or columns < 128:
         return False
     step = max(1, rows // 200)
-    scan = scan[::step].astype(np.float32)
-    layers = (scan - ndimage.uniform_filter1d(scan, 9, axis=0)).clip(-15, 15)
-    layers *= ~spread(ink[::step], 4, 2)
+    padded = np.pad(scan[::step], ((4, 4), (0, 0)), mode="symmetric").astype(np.int16)
+    threes = padded[:-2] + padded[1:-1] + padded[2:]
+    # Each row less the mean of the nine around it.
+    layers = (9 * padded[4:-4] - threes[:-6] - threes[3:-3] - threes[6:]).clip(np.int16(-135), np.int16(135))
+    layers = (layers * ~dilate(ink[::step], 4, 2)) / np.float32(9)
     energy = (layers**2).mean(axis=0)
     carried = (layers[:, :-3] * layers[:, 3:]).mean(axis=0) / (np.maximum(energy[:-3], energy[3:]) + 1)
-    carried[ink[::step, :-3].mean(axis=0) > 0.25] = 1  # an upright measuring line hides the layers
+    carried[ink[::step, :-3].sum(axis=0, dtype=np.int16) > len(layers) / 4] = (
+        1  # an upright measuring line hides the layers
+    )
     left, middle, right = (
         carried[int(a * columns) : int(b * columns)] for a, b in ((0.15, 0.4), (0.44, 0.56), (0.6, 0.85))
     )

@@ -46,8 +46,9 @@ def find_shortcuts(cases: Sequence[Case], surveys: Sequence[Survey], groups: Seq
     labels, units = [cases[index].label or "" for index in usable], [groups[index] for index in usable]
     if len(set(labels)) < 2:
         return []
-    cues = dict(_cues([cases[index] for index in usable], [surveys[index] for index in usable]))
-    if not (cues := {cue: values for cue, values in cues.items() if np.ptp(values, axis=0).any()}):
+    every_cue = _cues([cases[index] for index in usable], [surveys[index] for index in usable])
+    cues = {cue: values for cue, values in every_cue if np.ptp(values, axis=0).any()}
+    if not cues:
         return []
     truth = np.unique(labels, return_inverse=True)[1]
     member = np.eye(truth.max() + 1)[truth]

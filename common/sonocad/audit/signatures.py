@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from PIL import Image
-from scipy import ndimage
 
 from sonocad.audit.landmarks import find_landmarks
+from sonocad.audit.thumbnails import blur, box_mean, resize
 from sonocad.cohort.case import Box
-from sonocad.screen.marks import spread
+from sonocad.screen.filters import dilate, erode
 
 SIDE = 128
 """A thumbnail has the area of a square with this side."""
@@ -44,14 +44,13 @@ def make_signature(image: np.ndarray, box: Box, ink: np.ndarray) -> Signature:
     shape = shape.clip(1, 255)
     # Shrunk once to twice the size, from which the other sizes are cheap.
     larger = np.minimum(2 * shape, grey.shape)
-    planes = [_resized(Image.fromarray(plane), larger) for plane in (grey * clear, clear * np.uint8(255))]
-    planes = [plane.convert("F") for plane in planes]
+    planes = np.stack([_shrunk(plane, larger) for plane in (grey * clear, clear * np.uint8(255))]).astype(np.float32)
     shapes = [shape * size for size in _SIZES]
     if not 0.9 < shape[0] / shape[1] < 1.1:  # data sets are often passed on squeezed into squares
         shapes.append(np.full(2, np.sqrt(shape.prod()) * _SIZES[-2]))
-    textures = [_texture(*(np.asarray(_resized(plane, own)) for plane in planes)) for own in shapes]
+    textures = [_texture(*resize(planes, *_whole(own))) for own in shapes]
     landmarks = [find_landmarks(texture, texture.size // _PIXELS_PER_LANDMARK) for texture in textures]
-    down, across = (np.abs(np.diff(np.asarray(planes[0]), axis=axis)).sum() for axis in (0, 1))
+    down, across = (np.abs(np.diff(planes[0], axis=axis)).sum() for axis in (0, 1))
     return Signature(
         texture=np.rint(textures[0] * UNIT).clip(-127, 127).astype(np.int8),
         landmarks=np.concatenate(landmarks),
@@ -59,24 +58,30 @@ def make_signature(image: np.ndarray, box: Box, ink: np.ndarray) -> Signature:
     )
 
 
-def _resized(plane: Image.Image, shape: np.ndarray) -> Image.Image:
-    rows, columns = (max(1, round(size)) for size in shape)
-    return plane.resize((columns, rows), Image.Resampling.BILINEAR)
+def _whole(shape: np.ndarray) -> list[int]:
+    return [max(1, round(size)) for size in shape]
+
+
+def _shrunk(plane: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    rows, columns = _whole(shape)
+    return np.asarray(Image.fromarray(plane).resize((columns, rows), Image.Resampling.BILINEAR))
 
 
 def _texture(grey: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """Fine detail in units of its local strength, so that a bright edge counts for no more than dim speckle."""
     weight = weight / 255
-    grey = np.where(
-        weight > 0.5,
-        grey / np.maximum(weight, 0.5),
-        ndimage.uniform_filter(grey, 9) / np.maximum(ndimage.uniform_filter(weight, 9), 0.01),
-    )
+    clear = weight > 0.5
+    if clear.all():
+        grey = grey / weight
+    else:
+        grey = np.where(
+            clear, grey / np.maximum(weight, 0.5), box_mean(grey, 9) / np.maximum(box_mean(weight, 9), 0.01)
+        )
     # Taken along the rows, which drops the skin line and the layers that unrelated scans share.
-    smooth = ndimage.gaussian_filter(grey, 0.6, truncate=3)
-    detail = smooth - ndimage.gaussian_filter1d(smooth, 2.5, axis=1, truncate=3)
-    strength = np.sqrt(ndimage.uniform_filter(detail**2, 7).clip(min=0))
-    flat = spread(grey, 1, 1) - spread(grey, 1, 1, op=np.minimum) < 0.75
+    smooth = blur(grey, 0.6, 0.6)
+    detail = smooth - blur(smooth, 0, 2.5)
+    strength = np.sqrt(box_mean(detail**2, 7))
+    flat = dilate(grey, 1, 1) - erode(grey, 1, 1) < 0.75
     # The field's own outline is the same in all of a machine's scans.
-    tissue = (weight > 0.5) & ~spread(spread(flat, 1, 1, op=np.minimum), 4, 5)
+    tissue = clear & ~dilate(erode(flat, 1, 1), 4, 5)
     return detail / (strength + 0.3) * tissue

@@ -1,5 +1,6 @@
 """One look at each image, for all that the audit needs of its pixels."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -37,7 +38,8 @@ def survey_image(image: np.ndarray) -> Survey:
     shape = image.shape[1], image.shape[2]
     if np.ptp(image, axis=(1, 2)).max() <= 3:
         return Survey(shape=shape)
-    if (factor := -(-max(shape) // _LONGEST)) > 1:
+    factor = math.ceil(max(shape) / _LONGEST)
+    if factor > 1:
         image = np.stack([np.asarray(Image.fromarray(plane).reduce(factor)) for plane in image])
     box, ink = scan_box(image), find_marks(image)
     signature = make_signature(image, box, ink)

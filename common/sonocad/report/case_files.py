@@ -1,6 +1,6 @@
 """Each case's mask and overlay, named by its code."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +12,7 @@ from sonocad.evaluation.size import lesion_size
 from sonocad.images import load_image, write_mask, write_volume_mask
 from sonocad.inference import Prediction
 from sonocad.report.overlay import draw_overlay
+from sonocad.report.png import write_png
 from sonocad.report.redact import redact
 from sonocad.report.wording import simulation_note
 from sonocad.transforms.load import reference_mask, reference_volume
@@ -47,15 +48,6 @@ class CaseFiles:
                 score_outline(
                     prediction, *((mask, reference) if volume is None else (whole, volume)), roi=roi, spacing=spacing
                 )
-        caption = [case.code]
-        if prediction.probabilities and prediction.predicted:
-            probability = prediction.probabilities[self.task.classes.index(prediction.predicted)]
-            caption.append(f"{prediction.predicted} (p = {probability:.2f})")
-        size = f", {prediction.diameter_mm:.1f} mm" if prediction.diameter_mm else ""
-        undetected = prediction.detections is not None and prediction.box is None
-        notes = [note, "unlike the training scans" if prediction.unfamiliar else "", "no detection" * undetected]
-        notes += ["the outline failed" * bool(prediction.error)]
-        source = f", from the {prediction.region}" if prediction.region else ""
         overlay = draw_overlay(
             redact(scan.display(), region=scan.header.region),
             mask=mask,
@@ -64,14 +56,25 @@ class CaseFiles:
             box_score=prediction.box_score,
             reference_box=case.target_box if self.score and prediction.detections is not None else None,
             heat=maps.get("heat"),
-            caption=": ".join(caption) + size + source,
-            note="; ".join(filter(None, notes)),
+            caption=self._caption(case, prediction),
+            note="; ".join(_warnings(prediction, note)),
         )
         # Written last, so that a case that fails above leaves no files.
         if "mask" in maps:
             self._write_mask(case, prediction, whole, simulated=bool(note))
         (self.folder / overlay_path(case)).parent.mkdir(parents=True, exist_ok=True)
-        overlay.save(self.folder / overlay_path(case), compress_level=1)
+        write_png(self.folder / overlay_path(case), overlay)
+
+    def _caption(self, case: Case, prediction: Prediction) -> str:
+        caption = case.code
+        if prediction.probabilities and prediction.predicted:
+            probability = prediction.probabilities[self.task.classes.index(prediction.predicted)]
+            caption += f": {prediction.predicted} (p = {probability:.2f})"
+        if prediction.diameter_mm:
+            caption += f", {prediction.diameter_mm:.1f} mm"
+        if prediction.region:
+            caption += f", from the {prediction.region}"
+        return caption
 
     def _write_mask(self, case: Case, prediction: Prediction, mask: np.ndarray, *, simulated: bool) -> None:
         prediction.mask_file = f"masks/{case.code}.{'nii.gz' if mask.ndim == 3 else 'png'}"
@@ -80,6 +83,17 @@ class CaseFiles:
             write_volume_mask(path, mask, image=case.image)
         else:
             write_mask(path, mask, simulated=simulated)
+
+
+def _warnings(prediction: Prediction, simulated: str | None) -> Iterator[str]:
+    if simulated:
+        yield simulated
+    if prediction.unfamiliar:
+        yield "unlike the training scans"
+    if prediction.detections is not None and prediction.box is None:
+        yield "no detection"
+    if prediction.error:
+        yield "the outline failed"
 
 
 def _measure(prediction: Prediction, mask: np.ndarray, spacing: tuple[float, ...] | None) -> None:

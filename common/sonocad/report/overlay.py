@@ -4,12 +4,13 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
+from PIL import Image, ImageChops, ImageDraw, ImageFont
 
 from sonocad.cohort import Box
+from sonocad.screen.filters import bounds, erode
 
 PREDICTED, REFERENCE, NOTE = (255, 214, 0), (0, 190, 255), (255, 120, 110)
+HEAT_CAPTION = ("Heat map: the redder a place, the more it", "counted for the class. It is not an outline.")
 
 
 def draw_overlay(
@@ -24,14 +25,9 @@ def draw_overlay(
     caption: str,
     note: str | None,
 ) -> Image.Image:
-    """Draw on a uint8 (channel, row, column) picture. Text goes below it, and `heat` beside it."""
+    """Draw on a uint8 (channel, row, column) picture. Text goes below it, and `heat`, from 0 to 1, beside it."""
     _, rows, columns = picture.shape
     width = max(1, round(max(rows, columns) / 250))
-    pixels = np.broadcast_to(picture, (3, rows, columns)).transpose(1, 2, 0).copy()
-    beside = [] if heat is None else [_heated(pixels, heat)]
-    for region, colour in (reference, REFERENCE), (mask, PREDICTED):
-        if region is not None:
-            pixels[region & ~ndimage.binary_erosion(region, iterations=width)] = colour
     lines = [
         (caption, PREDICTED),
         ("reference outline" if reference is not None or reference_box else None, REFERENCE),
@@ -39,8 +35,20 @@ def draw_overlay(
     ]
     texts = [(text, colour) for text, colour in lines if text]
     size = max(9, columns // 34)
-    overlay = Image.new("RGB", (columns * (1 + len(beside)), rows + (size + 4) * len(texts) + 4))
-    overlay.paste(Image.fromarray(np.hstack([pixels, *beside])))
+    line = size + 4
+    scan = Image.merge("RGB", [Image.fromarray(plane) for plane in np.broadcast_to(picture, (3, rows, columns))])
+    if heat is None:
+        overlay = Image.new("RGB", (columns, rows + line * len(texts) + 4))
+    else:
+        overlay = Image.new("RGB", (2 * columns, rows + line * max(len(texts), len(HEAT_CAPTION)) + 4))
+        overlay.paste(_tinted(scan.convert("L"), heat), (columns, 0))
+        overlay.paste(_heat_caption(size), (columns + 4, rows + 3))
+    overlay.paste(scan)
+    for region, colour in (reference, REFERENCE), (mask, PREDICTED):
+        if region is not None and region.any():
+            down, across = bounds(region)
+            inside = erode(np.pad(region[down, across], 1), width, width)[1:-1, 1:-1]
+            overlay.paste(colour, (across.start, down.start), Image.fromarray(region[down, across] & ~inside))
     draw = ImageDraw.Draw(overlay)
     for corners, colour in (reference_box, REFERENCE), (box, PREDICTED):
         if corners:
@@ -50,17 +58,23 @@ def draw_overlay(
         corner = box[0], max(0, box[1] - size - 3)
         draw.text(corner, f"{box_score:.2f}", PREDICTED, _font(size), stroke_width=1, stroke_fill="black")
     for index, (text, colour) in enumerate(texts):
-        draw.text((4, rows + 3 + (size + 4) * index), text, colour, _font(size))
+        draw.text((4, rows + 3 + line * index), text, colour, _font(size))
     return overlay
 
 
-def _heated(pixels: np.ndarray, heat: np.ndarray) -> np.ndarray:
-    """Dark red through orange to yellow, more opaque as it gets hotter."""
-    levels = np.linspace(0, 1, 256, dtype=np.float32)
-    colours = np.clip(np.outer(levels, (1.5, 1.5, 0)) - np.array([-0.4, 0.6, 0]), 0, 1) * 255
-    index = (255 * heat).astype(np.uint8)
-    tint, opacity = Image.fromarray(colours.astype(np.uint8)[index]), Image.fromarray((0.6 * index).astype(np.uint8))
-    return np.asarray(Image.composite(tint, Image.fromarray(pixels), opacity))
+def _tinted(grey: Image.Image, heat: np.ndarray) -> Image.Image:
+    """Redden the scan by `heat`. Its brightness stays, so that the tissue can be seen under the colour."""
+    red, cyan = (Image.fromarray((heat * most).astype(np.uint8)) for most in (94, 40))
+    rest = ImageChops.subtract(grey, cyan)
+    return Image.merge("RGB", (ImageChops.add(grey, red), rest, rest))
+
+
+@cache
+def _heat_caption(size: int) -> Image.Image:
+    caption = Image.new("RGB", (30 * size, (size + 4) * len(HEAT_CAPTION)))
+    for index, text in enumerate(HEAT_CAPTION):
+        ImageDraw.Draw(caption).text((0, (size + 4) * index), text, "white", _font(size))
+    return caption
 
 
 @cache

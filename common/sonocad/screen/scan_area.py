@@ -1,9 +1,12 @@
 """The part of a scanner's screen that holds the scan."""
 
+from functools import reduce
+
 import numpy as np
 from scipy import ndimage
 
 from sonocad.errors import ImageError
+from sonocad.screen.filters import connected_to, dilate, erode, pad
 
 _GRID = 160  # cells along the longer side
 _ECHO = 14  # grey levels above the screen from which a cell is surely lit
@@ -47,6 +50,10 @@ def as_bytes(image: np.ndarray) -> np.ndarray:
         )
     if array.dtype == np.uint8:
         return array
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.uint8)
+    if np.array_equal(whole, array):
+        return whole
     return np.rint(np.fmin(np.fmax(array, 0), 255)).astype(np.uint8)  # fmax also takes NaN to 0
 
 
@@ -54,16 +61,17 @@ def _scan_cells(image: np.ndarray) -> tuple[np.ndarray, int]:
     """Return the scan area on a coarse grid, and the side of a cell in pixels."""
     grey = as_bytes(image).max(axis=0)
     step = max(2, round(max(grey.shape) / _GRID))
-    grey = np.pad(grey, [(0, -size % step) for size in grey.shape], mode="edge")
-    pixels = np.stack([grey[y::step, x::step] for y in range(step) for x in range(step)])
-    low, high, mean = pixels.min(axis=0), pixels.max(axis=0), pixels.mean(axis=0, dtype=np.float32)
+    if grey.shape[0] % step or grey.shape[1] % step:
+        grey = np.pad(grey, [(0, -size % step) for size in grey.shape], mode="edge")
+    low, high = _by_cell(grey, step, np.minimum, np.uint8), _by_cell(grey, step, np.maximum, np.uint8)
+    mean = _by_cell(grey, step, np.add, np.float32) / np.float32(step**2)
 
     flat = high - low <= 1
     screen = _screen_level(low, flat)
     band = _bands(mean, flat, screen)
     # A screen may be grey, and then tissue can be darker than it.
-    lit = np.maximum(low.astype(int) - screen, screen - high.astype(int)) * ~band[:, None]
-    panel = ndimage.maximum_filter(high, 3) - ndimage.minimum_filter(low, 3) <= 1
+    lit = np.maximum(low.astype(np.int16) - screen, screen - high.astype(np.int16)) * ~band[:, None]
+    panel = dilate(high, 1, 1) - erode(low, 1, 1) <= 1
     core = _large_pieces((lit > _ECHO) & ~(panel & (low < 250)))
     if not core.any():
         core = _large_pieces((lit > 1) & ~panel)
@@ -73,21 +81,28 @@ def _scan_cells(image: np.ndarray) -> tuple[np.ndarray, int]:
     # From the sure tissue, spread into the dim tissue. Graphics are bright with the screen showing through.
     offset = np.abs(mean - screen)
     graphics = (lit <= _ECHO / 2) & (high - low > 100)
-    dim = (offset > _noise(core, offset, band) + 0.5) & ~ndimage.maximum_filter(graphics, 3)
-    dim = (ndimage.uniform_filter(dim.astype(np.float32), 3) > 0.5) & ~band[:, None]
-    tissue = ndimage.binary_propagation(core, mask=_opened(dim) | core)
+    dim = (offset > _noise(core, offset, band) + 0.5) & ~dilate(graphics, 1, 1)
+    votes = pad(dim.view(np.uint8), 1, 1)
+    votes = votes[:-2] + votes[1:-1] + votes[2:]
+    dim = (votes[:, :-2] + votes[:, 1:-1] + votes[:, 2:] > 4) & ~band[:, None]
+    tissue = connected_to(core, _opened(dim) | core)
     area = _hull(tissue)
     if _is_rectangle(area):
         return _whole_rectangle(area, offset, band), step
     area = _hull(ndimage.binary_dilation(tissue, iterations=4, mask=lit > _ECHO))  # the opening blunts corners
-    return _whole_fan(area, offset, band, graphics & ~ndimage.maximum_filter(lit > _ECHO, 3)), step
+    return _whole_fan(area, offset, band, graphics & ~dilate(lit > _ECHO, 1, 1)), step
+
+
+def _by_cell(grey: np.ndarray, step: int, combine: np.ufunc, dtype: type) -> np.ndarray:
+    strips = combine.reduce(grey.reshape(-1, step, grey.shape[1]), axis=1, dtype=dtype)
+    return reduce(combine, (strips[:, column::step] for column in range(step)))
 
 
 def _noise(core: np.ndarray, offset: np.ndarray, band: np.ndarray) -> float:
     """Return the level to stay above, from what lies around a rounded top: in MR, the noise of the air."""
     area = _hull(core)
     _, top, _, bottom = _bounds(area)
-    around = ndimage.maximum_filter(area, 21) & ~ndimage.maximum_filter(area, 9) & ~band[:, None]
+    around = dilate(area, 10, 10) & ~dilate(area, 4, 4) & ~band[:, None]
     around[top + (bottom - top) // 6 :] = False
     if _is_rectangle(area) or not around.any():
         return 0
@@ -105,7 +120,8 @@ def _screen_level(level: np.ndarray, flat: np.ndarray) -> int:
 
 def _bands(mean: np.ndarray, flat: np.ndarray, screen: int) -> np.ndarray:
     """Return the rows of headers and footers: those painted from side to side in one level."""
-    level = np.median(mean, axis=1)
+    ordered = np.sort(mean, axis=1)  # several times faster than np.median
+    level = (ordered[:, ordered.shape[1] // 2] + ordered[:, (ordered.shape[1] - 1) // 2]) / 2
     even = (flat & (np.abs(mean - level[:, None]) <= 1)).mean(axis=1)
     painted = (even > 0.4) & (np.abs(level - screen) > _ECHO)
     # Rows that are full of text show little paint, but lie next to or between rows that do.
@@ -113,14 +129,16 @@ def _bands(mean: np.ndarray, flat: np.ndarray, screen: int) -> np.ndarray:
         paint = level[ndimage.distance_transform_edt(~painted, return_indices=True)[1][0]]
         glimpsed = (flat & (np.abs(mean - paint[:, None]) <= 2)).mean(axis=1) > 0.12
         painted = ndimage.binary_propagation(painted, mask=painted | glimpsed)
-    gap = np.ones(max(3, len(level) // 12) | 1, bool)
-    return ndimage.minimum_filter(ndimage.maximum_filter(painted, footprint=gap), footprint=gap)
+    reach = max(3, len(level) // 12) // 2
+    return erode(dilate(painted[None], 0, reach), 0, reach)[0]
 
 
 def _opened(cells: np.ndarray) -> np.ndarray:
     """Drop whatever is as thin as a line of text or a grey bar."""
-    size = max(3, max(cells.shape) // 26) | 1
-    return ndimage.maximum_filter(ndimage.minimum_filter(cells, size, mode="constant"), size)
+    reach = max(3, max(cells.shape) // 26) // 2
+    inner = np.zeros_like(cells)
+    inner[reach:-reach, reach:-reach] = erode(cells, reach, reach)[reach:-reach, reach:-reach]
+    return dilate(inner, reach, reach)
 
 
 def _large_pieces(cells: np.ndarray) -> np.ndarray:
@@ -130,7 +148,7 @@ def _large_pieces(cells: np.ndarray) -> np.ndarray:
     sizes[0] = 0
     if not count or sizes.max() < cells.size / 200:
         return np.zeros_like(cells)
-    return (sizes >= 0.15 * sizes.max())[labels]
+    return (sizes >= 0.15 * sizes.max()).take(labels)
 
 
 def _hull(cells: np.ndarray) -> np.ndarray:
@@ -141,7 +159,13 @@ def _hull(cells: np.ndarray) -> np.ndarray:
     hull[span] = True
     for flip in (1, -1):
         chain: list[tuple[int, int]] = []
-        for y, x in zip(rows.tolist(), cells[rows, ::flip].argmax(axis=1).tolist(), strict=True):
+        ends = cells[rows, ::flip].argmax(axis=1)
+        # A corner of the hull lies further out than all rows above it, or than all rows below it.
+        outer = np.ones(len(rows), bool)
+        outer[1:-1] = ends[1:-1] < np.maximum(
+            np.minimum.accumulate(ends)[:-2], np.minimum.accumulate(ends[::-1])[-3::-1]
+        )
+        for y, x in zip(rows[outer].tolist(), ends[outer].tolist(), strict=True):
             while len(chain) > 1:
                 (ya, xa), (yb, xb) = chain[-2:]
                 if (xb - xa) * (y - ya) < (x - xa) * (yb - ya):
@@ -189,7 +213,7 @@ def _whole_fan(area: np.ndarray, offset: np.ndarray, band: np.ndarray, graphics:
     near = slice(y0, y0 + max(1, (y1 - y0) // 3))
     columns = np.arange(area.shape[1])
     opposite = round(2 * np.nonzero(area[near])[1].mean()) - columns
-    mirrored = area.take(opposite, axis=1, mode="clip") & np.isin(opposite, columns)
+    mirrored = area.take(opposite, axis=1, mode="clip") & (opposite >= 0) & (opposite < len(columns))
     whole = _hull(area | mirrored)
     if whole[near].sum() < 1.1 * area[near].sum() and not (graphics & whole & ~area).any():
         area = whole
@@ -197,7 +221,7 @@ def _whole_fan(area: np.ndarray, offset: np.ndarray, band: np.ndarray, graphics:
     if np.median(offset[far]) < _TRACE:
         stop = _next(band | (offset[:, x0:x1] > _ECHO).any(axis=1), y1)
         below = np.logical_or.accumulate(area[:stop], axis=0) & ~area[:stop]
-        blocked = below & ndimage.maximum_filter(graphics[:stop], 5)
+        blocked = below & dilate(graphics[:stop], 2, 2)
         area[:stop] |= below & ~np.logical_or.accumulate(blocked, axis=0)
     return area
 

@@ -9,10 +9,7 @@ from monai.config import KeysCollection, NdarrayOrTensor
 from monai.transforms import MapTransform, Transform
 from monai.utils import TransformBackends, convert_to_dst_type, convert_to_numpy
 
-from sonocad.errors import ImageError
-from sonocad.screen.dots.loops import fill_loop
-from sonocad.screen.dots.outlines import find_outlines
-from sonocad.screen.dots.painting import paint_out
+from sonocad.screen.dots import mask_from_dots, paint_out_dots
 
 
 class DotContourToMask(Transform):
@@ -42,26 +39,7 @@ class DotContourToMask(Transform):
 
     def __call__(self, img: NdarrayOrTensor, *, name: str | None = None) -> NdarrayOrTensor:
         """``name`` is what errors call the image; the default is a MetaTensor's file name."""
-        name = name or _file_name(getattr(img, "meta", {})) or "the image"
-        image = _to_255(_checked(img, name))[0]
-        mask = np.zeros(image.shape[1:], dtype=bool)
-        outlines = find_outlines(image)
-        for outline in outlines:
-            for loop in outline.loops:
-                mask |= fill_loop(loop, mask.shape)
-        for outline in outlines:
-            if len(loose := outline.loose_dots(mask)):
-                row, column = np.rint(loose.mean(axis=0)).astype(int)
-                raise ImageError(
-                    f"The dotted outline around x={column}, y={row} in {name} is open. "
-                    "Close the outline, or give the image a mask file."
-                )
-        if not mask.any():
-            raise ImageError(
-                f"No closed dotted outline was found in {name}. "
-                "Outline the region with white or coloured dots, or give the image a mask file."
-            )
-        return _like(mask[None], img)
+        return _like(mask_from_dots(convert_to_numpy(img), name=name or _name_of(img))[None], img)
 
 
 class DotContourToMaskd(MapTransform):
@@ -103,17 +81,9 @@ class PaintOutDots(Transform):
 
     def __call__(self, img: NdarrayOrTensor, *, name: str | None = None) -> NdarrayOrTensor:
         """``name`` is what errors call the image; the default is a MetaTensor's file name."""
-        array = _checked(img, name or _file_name(getattr(img, "meta", {})) or "the image")
-        image, low, unit = _to_255(array)
-        chains = [outline.chain for outline in find_outlines(image)]
-        if not chains:
-            return img
-        painted = paint_out(image, chains)
-        changed = painted != image
-        values = np.clip(painted[changed].astype(float) * unit + low, array.min(), array.max())
-        result = array.copy()
-        result[changed] = values if array.dtype.kind == "f" else np.rint(values)
-        return _like(result, img)
+        array = convert_to_numpy(img)
+        painted = paint_out_dots(array, name=name or _name_of(img))
+        return img if painted is array else _like(painted, img)
 
 
 class PaintOutDotsd(MapTransform):
@@ -132,33 +102,16 @@ class PaintOutDotsd(MapTransform):
         return result
 
 
-def _checked(img: NdarrayOrTensor, name: str) -> np.ndarray:
-    array = np.asarray(convert_to_numpy(img))
-    if array.ndim != 3 or len(array) not in (1, 3) or not array.size:
-        raise ImageError(
-            f"The shape of {name} is {array.shape}. "
-            "Dots are sought in (channel, row, column) images with 1 or 3 channels."
-        )
-    return array
-
-
-def _to_255(array: np.ndarray) -> tuple[np.ndarray, float, float]:
-    """The image from 0 to 255, and the offset and unit that lead back."""
-    image = np.nan_to_num(array.astype(np.float32), copy=False, posinf=0, neginf=0)
-    low = min(float(image.min()), 0.0)
-    span = float(image.max()) - low
-    unit = 1 / 255 if span <= 1 else 1.0 if 64 <= span <= 255 else span / 255
-    if (low, unit) != (0, 1):
-        image = np.rint((image - low) / unit * 256) / 256  # so that 200 / 255 comes back as 200, not 199.99
-    return image, low, unit
-
-
 def _like(array: np.ndarray, img: NdarrayOrTensor) -> NdarrayOrTensor:
     return convert_to_dst_type(array, img)[0] if isinstance(img, torch.Tensor) else array.astype(img.dtype)
 
 
 def _file_name(meta: Mapping[str, Any]) -> str:
     return str(meta.get("filename_or_obj") or "")
+
+
+def _name_of(img: NdarrayOrTensor) -> str:
+    return _file_name(getattr(img, "meta", {})) or "the image"
 
 
 def _name_in(data: Mapping[Hashable, Any], key: Hashable) -> str:

@@ -12,7 +12,7 @@ from sonocad.cohort.case import DOTS, Case
 from sonocad.images import Scan, Volume, load_image, load_mask, load_volume
 from sonocad.images.load import frame_index
 from sonocad.images.masks import covers_volume
-from sonocad.transforms.dot_contour import DotContourToMask
+from sonocad.screen.dots import mask_from_dots
 from sonocad.transforms.intensity import ToGrey
 
 
@@ -87,6 +87,6 @@ def _mask(
     source: str | Sequence[str | Path], scan: Scan, image: Path, frame: int | None, value: int | str | None
 ) -> np.ndarray:
     if source == DOTS:
-        return np.asarray(DotContourToMask()(scan.display(), name=str(image)))[0] > 0
+        return mask_from_dots(scan.display(), name=str(image))
     paths = [Path(source)] if isinstance(source, str) else [Path(path) for path in source]
     return load_mask(paths, scan.header.shape, frame, value=value, image=image)

@@ -33,6 +33,7 @@ from sonocad.networks import Model
 from sonocad.report.methods import TEMPLATE, Method, template_file
 from sonocad.runs import trained_on
 from sonocad.runs.record import bundle_name, inert, read_record, trained_metadata
+from sonocad.screen.text import MODEL as TEXT_DETECTOR
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +137,8 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
         texts["metrics.json"] = _json(metrics)
     files = {path: text.encode(errors="replace") for path, text in texts.items()}
     files |= {"LICENSE": licence.read_bytes(), f"{package}/LICENSE": apache, WEIGHTS.as_posix(): _weights(model)}
+    for file in TEXT_DETECTOR, TEXT_DETECTOR.with_suffix(".txt"):
+        files[f"{package}/screen/{file.name}"] = file.read_bytes()
     if template_file(config).is_file():
         files[TEMPLATE.as_posix()] = template_file(config).read_bytes()
     large = zoo.large_files(files, about.url)

@@ -19,16 +19,21 @@ class Plane:
     def __init__(self, values: np.ndarray) -> None:
         self.values = values
         self._padded = np.pad(values, REACH)
+        self._stride = np.array([self._padded.shape[1], 1])
+        self._offsets = OFFSETS @ self._stride
 
     def around(self, points: np.ndarray, where: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The values at ``OFFSETS[where]`` from each point, as (point, offset)."""
-        stride = np.array([self._padded.shape[1], 1])
-        centres = (np.rint(points).astype(int) + REACH) @ stride
-        return self._padded.ravel()[centres[:, None] + OFFSETS[where] @ stride]
+        centres = (np.rint(points).astype(int) + REACH) @ self._stride
+        return self._padded.take(self._offsets[where, None] + centres).T  # so that a maximum over offsets is fast
 
     def ring(self, points: np.ndarray, radius: float) -> np.ndarray:
         """The values on a circle around each point, in rising order."""
         return np.sort(self.around(points, np.abs(RADII - radius) <= 0.5), axis=1)
+
+    def highest(self, points: np.ndarray, radius: float) -> np.ndarray:
+        """The highest value on a circle around each point."""
+        return self.around(points, np.abs(RADII - radius) <= 0.5).max(axis=1)
 
     def raised(self, *, floor: int, rise: int) -> np.ndarray:
         """The pixels that stand above both sides, vertically or horizontally: a cheap first sieve."""
@@ -38,7 +43,8 @@ class Plane:
             for r, c in ((-4, 0), (4, 0), (0, -4), (0, 4))
         )
         sides = np.minimum(np.maximum(up, down), np.maximum(left, right))
-        found = np.flatnonzero((self.values >= floor) & (self.values - sides >= rise))
+        sides += rise
+        found = np.flatnonzero((self.values >= floor) & (self.values >= sides))
         return np.column_stack(np.divmod(found, columns))
 
 
@@ -71,9 +77,9 @@ def _white(plane: Plane) -> Dots:
     outer = plane.ring(points, 4)
     score = np.maximum.reduce(
         [
-            1.5 * _opacity(value, plane.ring(points, 2)[:, -1]),  # No speckle is this fine.
-            _opacity((value + cross.mean(axis=1)) / 2, plane.ring(points, 3)[:, -1]),
-            _opacity(core.min(axis=1), np.minimum(outer[:, -2], plane.ring(points, 5)[:, -1] + 20)),
+            1.5 * _opacity(value, plane.highest(points, 2)),  # No speckle is this fine.
+            _opacity((value + cross.mean(axis=1)) / 2, plane.highest(points, 3)),
+            _opacity(core.min(axis=1), np.minimum(outer[:, -2], plane.highest(points, 5) + 20)),
         ]
     )
     isolated = score >= 0.5
@@ -101,14 +107,14 @@ def _opacity(core: np.ndarray, ring: np.ndarray) -> np.ndarray:
 
 def _coloured(image: np.ndarray, luma: np.ndarray) -> list[Dots]:
     """Every thin coloured mark is a candidate, as JPEG smears the colour of small dots into a line."""
-    colour = np.stack([image[2] - luma, image[0] - luma])
     # A tinted scan has a colour that follows its brightness; ink departs from it.
     sample = luma[::8, ::8]
     tissue = sample > 20
+    tint = np.zeros(2, np.float32)
     if tissue.any():
-        tint = np.median(colour[:, ::8, ::8][:, tissue] / sample[tissue], axis=1)
-        colour -= tint[:, None, None] * luma
-    chroma = Plane(np.minimum(np.sqrt(colour[0] ** 2 + colour[1] ** 2), 255).astype(np.int16))
+        tint = np.median((image[::-2, ::8, ::8] - sample)[:, tissue] / sample[tissue], axis=1)
+    colour = np.tensordot(np.eye(3, dtype=np.float32)[::-2] - np.outer(1 + tint, LUMA), image, 1)
+    chroma = _plane(np.sqrt(np.einsum("kij,kij->ij", colour, colour)))
     points = chroma.raised(floor=9 + 3 * int(np.median(chroma.values[::8, ::8])), rise=6)
     value = chroma.around(points, RADII == 0)[:, 0]
     points = points[value >= 0.75 * chroma.around(points, RADII < 3).max(axis=1)]
@@ -123,32 +129,38 @@ def _coloured(image: np.ndarray, luma: np.ndarray) -> list[Dots]:
     hues = colour[0][tuple(points.T)] + 1j * colour[1][tuple(points.T)]
 
     found: list[Dots] = []
-    while len(points) >= 4 and len(found) < 6:
+    for _ in range(6):
+        if len(points) < 4:
+            break
         alike = np.abs(np.angle(hues[:: len(hues) // 200 + 1, None] / hues)) < np.radians(30)
         same = alike[np.argmax(alike @ np.abs(hues))]
         hue = np.exp(1j * np.angle(hues[same].sum()))
-        along, across = (
-            colour[0] * hue.real + colour[1] * hue.imag,
-            colour[1] * hue.real - colour[0] * hue.imag,
-        )
-        plane = Plane(np.clip(along - np.abs(across), 0, 255).astype(np.int16))
-        own = points[same]
+        own, points, hues = points[same], points[~same], hues[~same]
+        if len(own) < 4:
+            continue
+        along, across = np.tensordot(np.array([[hue.real, hue.imag], [-hue.imag, hue.real]], np.float32), colour, 1)
+        along -= np.abs(across, out=across)
+        plane = _plane(along)
         lowest = np.minimum.reduce([plane.ring(own, radius)[:, -2] for radius in (2, 3, 4, 5)])
         isolated = lowest < 0.5 * plane.around(own, RADII == 0)[:, 0]
         found.append(Dots(centre(plane, own), isolated, plane, coloured=True))
-        points, hues = points[~same], hues[~same]
     return found
+
+
+def _plane(values: np.ndarray) -> Plane:
+    whole = values.astype(np.int16)
+    return Plane(whole.clip(np.int16(0), np.int16(255), out=whole))
 
 
 def _suppress(points: np.ndarray, score: np.ndarray) -> np.ndarray:
     """The indices of the best points, at least 4 px apart."""
     free = np.ones(len(points), dtype=bool)
-    tree = KDTree(points)
+    neighbours = KDTree(points).query_ball_point(points, 3.7)
     kept = []
     for index in np.argsort(-score, kind="stable"):
         if free[index]:
             kept.append(index)
-            free[tree.query_ball_point(points[index], 3.7)] = False
+            free[neighbours[index]] = False
     return np.array(kept, dtype=int)
 
 

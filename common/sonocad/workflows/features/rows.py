@@ -15,6 +15,7 @@ from sonocad.images.scan import Decoded
 from sonocad.radiomics.engine import extract
 from sonocad.radiomics.levels import TooManyLevels
 from sonocad.radiomics.settings import Settings
+from sonocad.screen.dots import mask_from_dots, paint_out_dots
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,11 +99,8 @@ def _load(case: Case, plan: Plan) -> tuple[np.ndarray, np.ndarray, list[float]]:
 
 def _from_dots(pixels: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
     """The image without its dots, which would pass for bright tissue, and the region inside them."""
-    from sonocad.transforms.dot_contour import DotContourToMask, PaintOutDots  # imports MONAI
-
     picture = np.moveaxis(pixels, -1, 0)
-    mask = np.asarray(DotContourToMask()(picture, name=name))[0] > 0
-    return np.moveaxis(np.asarray(PaintOutDots()(picture, name=name)), 0, -1), mask
+    return np.moveaxis(paint_out_dots(picture, name=name), 0, -1), mask_from_dots(picture, name=name)
 
 
 def _from_roi(case: Case, shape: tuple[int, int]) -> np.ndarray:
