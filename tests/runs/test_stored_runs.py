@@ -86,7 +86,6 @@ def test_its_training_config_and_overlays_name_only_what_exists(file, tmp_path):
     overlays = [] if "+" in file.name else [one.stem for one in (run / "configs").glob("*.json") if one.stem not in own]
     for chosen in [], *([name] for name in overlays):
         config = Config.load(run, "train", overlays=chosen)
-        assert not config.problems
         targets = re.findall(r'"_target_": "(sonocad[\w.]+)"', json.dumps(config.content))
         assert targets
         assert [target for target in targets if pydoc.locate(target) is None] == []

@@ -3,11 +3,10 @@
 import numpy as np
 from scipy import ndimage
 
-from sonocad.contour import itk, level_set
+from sonocad.contour import itk
 from sonocad.contour.settings import Settings
 from sonocad.contour.shapes import dice, rim, signed_distance
 
-ENGINES = {"sonocad": level_set.evolve, "itk": itk.evolve}
 ROUND = 20
 SETTLED = 0.995
 """A contour has converged when it has this Dice with itself one round earlier."""
@@ -21,6 +20,8 @@ def iteration_count(start_area: float, rough_area: float) -> int | None:
 
 def refine(image: np.ndarray, start: np.ndarray, rough: np.ndarray, settings: Settings) -> np.ndarray:
     """The level-set function that `start` evolves to. `rough` is the thresholded lesion."""
+    from sonocad.contour import level_set  # Numba is slow to import.
+
     phi = signed_distance(start)
     if not settings.evolve:
         return phi
@@ -29,7 +30,7 @@ def refine(image: np.ndarray, start: np.ndarray, rough: np.ndarray, settings: Se
     unit = max(np.median(strength[rim(rough)]), 0.01 * strength.max(), 1e-9)
     stopping = 1 / (1 + settings.edge_gain * strength / unit)
     pressure = settings.balloon * float(np.sqrt(np.pi / start.sum()))
-    evolve = ENGINES[settings.engine]
+    evolve = itk.evolve if settings.engine == "itk" else level_set.evolve
     count = iteration_count(start.sum(), rough.sum())
     if count:
         return evolve(phi, stopping, pressure=pressure, iterations=count)
