@@ -59,7 +59,7 @@ def test_a_poor_ellipse_runs_to_convergence_and_no_further(monkeypatch):
         rounds.append(options["iterations"])
         return level_set.evolve(*arguments, **options)
 
-    monkeypatch.setitem(refine.ENGINES, "sonocad", counted)
+    monkeypatch.setattr("sonocad.contour.level_set.evolve", counted)
     truth = DISTANCE < 22
     phi = refine.refine(truth.astype(float), DISTANCE < 14, truth, Settings(max_iterations=1000))
     assert dice(phi < 0, truth) > 0.97
