@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from sonocad.cohort import simulate_cohort
+from sonocad.networks import MirrorInferer
 from tests.support import TINY, movable_rows, read_json, read_rows, sonocad, write_rows
 
 
@@ -48,7 +49,23 @@ def test_a_folds_model_can_be_tested_on_its_own_fold_with_the_runs_options(evalu
 
 def test_a_class_that_the_model_calls_cannot_be_merged_away(evaluate, rows):
     rows[0]["label"] = "benign"
-    assert "calls of 'benign' would all count as errors" in evaluate(rows, "--merge=benign=malignant", status=2)
+    assert "predictions of 'benign' would all be errors" in evaluate(rows, "--merge=benign=malignant", status=2)
+
+
+def test_a_failure_is_a_miss_and_an_unreadable_file_an_exclusion(evaluate, rows, tmp_path, monkeypatch):
+    for number, row in enumerate(rows):
+        row |= {"label": "malignant", "patient": f"new {number}", "ward": "Secret"}
+    (tmp_path / "broken.png").write_text("no picture")
+    rows[5]["image"] = "broken.png"
+    monkeypatch.setattr(MirrorInferer, "__call__", lambda *_: 1 / 0)
+    assert "'wart' is not a column" in evaluate(rows, "--subgroup=wart", status=2)
+    log = evaluate(rows, status=1)
+    assert "failed on 5 of 6 images" in log and "1 of 6 images could not be used" in log
+    metrics = read_json(tmp_path / "out" / "metrics.json")
+    for figure in metrics["per_image"]["figures"]["sensitivity"], metrics["outlines"]["figures"]["lesion_dice"]:
+        assert (figure["value"], figure["n"]) == (0, 5)
+    written = read_rows(tmp_path / "out" / "predictions.csv")
+    assert [(row["predicted"], row["counted_as"]) for row in written] == [("", "benign")] * 5 + [("", "")]
 
 
 def test_controls_alone_keep_the_dash_that_is_the_models_class(evaluate, small_cohort, rows, tmp_path):

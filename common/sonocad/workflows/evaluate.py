@@ -27,9 +27,7 @@ def evaluate(config: Config) -> int:
     """Run an evaluation config on `dataset_dir`. Returns how many cases failed."""
     path = config.results_folder("evaluation")
     output = OutputFolder(path, "results", overwrite=config["overwrite"] is True)
-    problems = [*config.problems, *output.problems()]
-    if config.problems:
-        raise Refusal(problems)
+    problems = output.problems()
     model = config.build()["network"]
     if not config["dataset_dir"]:
         raise Refusal([*problems, "No cases were named. Give a table or a folder with --dataset_dir."])
