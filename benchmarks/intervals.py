@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the truth, on simulated cohorts whose patients have several alike images.
 
-python benchmarks/intervals.py [--cohorts 2000] [--patients 12 40 100] [--seed 0]
+python benchmarks/intervals.py [--cohorts 2000] [--patients 12 40 100] [--resamples 2000] [--seed 0]
 
 A cohort in which a figure is undefined, such as sensitivity without a positive patient, does not count for that figure.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special, stats
 
 from sonocad.cohort import Task
-from sonocad.evaluation.bootstrap import Bootstrap
+from sonocad.evaluation.bootstrap import RESAMPLES, Bootstrap
 from sonocad.evaluation.diagnosis import Diagnoses, diagnosis_figures
 
 TWO_CLASSES, FOUR_GRADES = Task(classes=("0", "1"), positive="1"), Task(classes=("0", "1", "2", "3"))
@@ -45,10 +45,10 @@ def truths() -> dict[str, float]:
     }
 
 
-def figures(patients: int, rng: np.random.Generator) -> dict[str, dict]:
+def figures(patients: int, resamples: int, rng: np.random.Generator) -> dict[str, dict]:
     """The figures of one cohort, in which each patient has one to five images."""
     groups = np.repeat(np.arange(patients), rng.integers(1, 6, patients))
-    bootstrap = Bootstrap(groups.tolist())
+    bootstrap = Bootstrap(groups.tolist(), resamples=resamples)
     shared, own = rng.normal(size=(3, patients))[:, groups], rng.normal(size=(3, len(groups)))
     noise = np.sqrt(SHARED) * shared + np.sqrt(1 - SHARED) * own
     nobody = np.zeros(len(groups), bool)
@@ -64,10 +64,10 @@ def figures(patients: int, rng: np.random.Generator) -> dict[str, dict]:
     return graded | binary | {"lesion_dice": bootstrap.mean(special.ndtr(1 + noise[2]), ~nobody, baseline=0)}
 
 
-def coverage(patients: int, cohorts: int, seed: int = 0) -> dict[str, float]:
+def coverage(patients: int, cohorts: int, resamples: int, seed: int = 0) -> dict[str, float]:
     rng, held, truth = np.random.default_rng([seed, patients]), defaultdict(list), truths()
     for _ in range(cohorts):
-        found = figures(patients, rng)
+        found = figures(patients, resamples, rng)
         for name, value in truth.items():
             if found[name]["value"] is not None:
                 held[name].append(found[name]["low"] <= value <= found[name]["high"])
@@ -78,9 +78,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cohorts", type=int, default=2000)
     parser.add_argument("--patients", type=int, nargs="+", default=[12, 40, 100])
+    parser.add_argument("--resamples", type=int, default=RESAMPLES, help="Only the last four figures depend on it.")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
     print("patients", *truths(), sep="\t")
     for count in arguments.patients:
-        shares = coverage(count, arguments.cohorts, arguments.seed).values()
+        shares = coverage(count, arguments.cohorts, arguments.resamples, arguments.seed).values()
         print(count, *(f"{share:.1%}" for share in shares), sep="\t", flush=True)

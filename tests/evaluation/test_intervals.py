@@ -1,5 +1,3 @@
-from unittest import mock
-
 import numpy as np
 import pytest
 from scipy import stats
@@ -55,7 +53,6 @@ def test_a_perfect_kappa_proves_no_more_than_its_rarest_grade():
 
 def test_intervals_hold_the_truth_about_19_times_in_20():
     # With 120 cohorts a share is known to about 0.04. The benchmark takes more.
-    with mock.patch("sonocad.evaluation.bootstrap.RESAMPLES", 100):
-        shares = coverage(patients=40, cohorts=120)
+    shares = coverage(patients=40, cohorts=120, resamples=100)
     assert min(shares.values()) >= 0.88, shares
     assert 0.92 <= np.mean(list(shares.values())) <= 0.98

@@ -26,10 +26,10 @@ class Bootstrap:
     The methods take a metric's `values`, one for each row of `weights`.
     """
 
-    def __init__(self, groups: Sequence[int], *, seed: int = 0) -> None:
+    def __init__(self, groups: Sequence[int], *, seed: int = 0, resamples: int = RESAMPLES) -> None:
         names, self.groups = np.unique(groups, return_inverse=True)
         count = len(names)
-        draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), RESAMPLES)
+        draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), resamples)
         self.weights = np.vstack([np.ones(count), draws])[:, self.groups]
 
     def figure(self, values: np.ndarray, interval: Interval, *, baseline: float, n: int) -> Figure:
