@@ -52,13 +52,14 @@ def train(tmp_path):
 def test_a_run_holds_the_designed_files(tiny_run, small_cohort):
     rows, table = read_rows(tiny_run / "predictions.csv"), read_rows(small_cohort)
     assert ",".join(column for column in rows[0] if "_mm" not in column) == (
-        "image,frame,predicted,p_benign,p_malignant,mask,box,box_score,error,label,patient,fold,case,note"
+        "image,frame,predicted,p_benign,p_malignant,mask,box,box_score,error,label,counted_as,patient,fold,case,note,"
+        "image_file"
     )
     assert [(row["image"], row["patient"]) for row in rows] == [(row["image"], row["patient"]) for row in table]
     assert len({(row["patient"], row["fold"]) for row in rows}) == 12
     assert all(read_mask(tiny_run / row["mask"]).shape == (48, 64) for row in rows)
     record = read_json(tiny_run / "run.json")
-    assert (record["format"], record["model"], record["settings"]["epochs"]) == (1, "final", 2)
+    assert (record["format"], record["model"], record["settings"]["epochs"]) == (2, "final", 2)
     assert record["versions"]["torch"] in torch.__version__
     assert not (tiny_run / ".unfinished").exists()
 
@@ -67,9 +68,9 @@ def test_the_figures_follow_from_the_predictions(tiny_run):
     rows, metrics = read_rows(tiny_run / "predictions.csv"), read_json(tiny_run / "metrics.json")
     truth, figures = [row["label"] for row in rows], metrics["per_image"]["figures"]
     assert figures["auc"]["value"] == pytest.approx(roc_auc_score(truth, [float(row["p_malignant"]) for row in rows]))
-    misses = metrics["per_image"]["positives_without_outline"] / len(rows)
-    accuracy = accuracy_score(truth, [row["predicted"] for row in rows])
-    assert figures["accuracy"]["value"] == pytest.approx(accuracy - misses)
+    assert figures["accuracy"]["value"] == pytest.approx(accuracy_score(truth, [row["counted_as"] for row in rows]))
+    changed = sum(row["counted_as"] != row["predicted"] for row in rows)
+    assert changed == metrics["per_image"]["positives_without_outline"]
 
 
 def test_the_final_model_is_calibrated_on_the_out_of_fold_logits(small_cohort, tmp_path, monkeypatch):
