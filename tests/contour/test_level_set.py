@@ -53,11 +53,11 @@ def test_the_iteration_rule(area, count):
 
 
 def test_a_poor_ellipse_runs_to_convergence_and_no_further(monkeypatch):
-    rounds = []
+    rounds, evolve = [], level_set.evolve
 
     def counted(*arguments, **options):
         rounds.append(options["iterations"])
-        return level_set.evolve(*arguments, **options)
+        return evolve(*arguments, **options)
 
     monkeypatch.setattr("sonocad.contour.level_set.evolve", counted)
     truth = DISTANCE < 22
