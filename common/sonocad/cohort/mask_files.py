@@ -76,10 +76,10 @@ def is_two_valued(file: Path) -> bool:
     if low == high:
         return False
     distance = np.minimum(grey - low, high - grey) / (high - low)
-    if file.suffix.lower() not in (".jpg", ".jpeg") or np.median(distance) > _JPEG_NOISE:
+    if file.suffix.lower() not in (".jpg", ".jpeg") or (distance > 0.3).mean() > 0.01:
         return not distance.any()
     # Compression scatters the values in the blocks along a mask's edge, and only there.
     from scipy import ndimage
 
     edge = ndimage.morphological_gradient((grey > (low + high) / 2).astype(np.uint8), size=(1, 17, 17)) > 0
-    return bool((distance[~edge] <= _JPEG_NOISE).all() and (distance > 0.3).mean() < 0.01)
+    return bool(np.median(distance) <= _JPEG_NOISE and (distance[~edge] <= _JPEG_NOISE).all())
