@@ -32,7 +32,8 @@ def pair_masks(root: Path, files: Sequence[Path]) -> tuple[dict[Path, list[Path]
     annotations = sorted(file for file in root.rglob("[!.]*") if file.suffix.lower() in _ANNOTATIONS)
     # A JSON file beside a NIfTI of its name only describes that.
     described = {file.parent / f"{file.name.partition('.nii')[0]}.json" for file in files if ".nii" in file.suffixes}
-    beside, apart, masks = defaultdict(list), defaultdict(list), {}
+    beside, apart = defaultdict(list), defaultdict(list)
+    masks: dict[Path, None] = {}
     for file in dict.fromkeys((*files, *(file for file in annotations if file not in described))):
         named, place = MASK_NAME.fullmatch(stem(file.name)), _place(root, file, _MASK_FOLDERS)
         owner = stem(named[1] if named else file.name)

@@ -132,8 +132,8 @@ def _describe(image: Exported, tags: "Dataset | None") -> None:
         image.description, localizer = text("SeriesDescription"), dicom_tags.is_localizer(tags)
         image.series = text("SeriesInstanceUID") if dicom_tags.is_slice(tags) and not localizer else ""
         image.capture = text("SOPClassUID").startswith(_SECONDARY_CAPTURE) and not image.series
-        described = f"{text('ImageType')} {image.description}"
-        image.page = text("ConversionType") == "SD" or bool(_PAPERWORK.search(described))  # SD is scanned paper
+        paperwork = _PAPERWORK.search(f"{text('ImageType')} {image.description}")
+        image.page = bool(paperwork) or text("ConversionType") == "SD"  # scanned paper
         image.no_scan = image.page or localizer or image.modality not in (*_SCANNERS, "OT")
         mentions += [{side} for side in map(bare_side, (text("ImageLaterality"), text("Laterality"))) if side]
         mentions += [sides_in(words, of="description") for words in (image.description, text("ImageComments"))]

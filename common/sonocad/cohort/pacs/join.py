@@ -19,13 +19,13 @@ from sonocad.cohort.pacs.sides import SIDES, bare_side, read_side, twin_side
 from sonocad.cohort.tables.table import column_key
 from sonocad.errors import Refusal
 
-_NO_ROW = "that no row names (--pattern says where in a name the identifier is)"
+_NO_ROW = "that no row names"
+_NO_NAME = f"{_NO_ROW} (--pattern says where in a name the identifier is)"
 _NO_SCAN = "taken for a screenshot, a document or another kind of image"
 _OTHER_DAY = "of a day that no row of the patient has (if the sheet's dates are not the scans', add --column date=)"
 _OTHER_SIDE = "of a side that no row of the patient has"
 _NO_SIDE = "with no side, or two, in the header and the path (if a row holds for all its scans, add --column side=)"
 _TELL_APART = "Tell them apart with a column `side`, `date`, `accession` or `image`, or name yours with --column."
-_MUST_AGREE = ("label", "patient", "fold", "date")
 
 
 def join(
@@ -66,7 +66,7 @@ def join(
         elif image.reason == TWO_VALUED or (len(images) < 3 * len(used) and is_two_valued(image.path)):
             left["file", TWO_VALUED].append(str(image.path))  # the bound spares a large archive from decoding
         else:
-            left["scan", image.reason or _NO_ROW].append(str(image.path))
+            left["scan", image.reason or (_NO_ROW if image.modality else _NO_NAME)].append(str(image.path))
     left["file", STRAY] = [str(mask) for mask in strays if mask.resolve() not in named_masks]
     cohort.unmatched = [Unmatched(*key, places) for key, places in left.items() if places]
     if not cases:
@@ -139,18 +139,15 @@ class _Sheet:
             )
         if self._sided or kept:
             return None
-        remedy = (
-            "Name the column of sides with --column side=NAME, keep one side with --where side=left, or add "
-            "--column side= if a row's label holds for both."
-        )
+        remedy = "Add --column side=NAME, --where side=left (or right), or --column side= if a label holds for both."
         for row, scans in self._labelled:
             words = {word for scan in scans for word in re.findall(r"[^\W\d_]{2,}", scan.parts[-1])}
             if len({scan.side for scan in scans}) > 1 or (len(scans) > 1 and set(map(bare_side, words)) >= SIDES):
                 return f"{row.where}: its scans differ in side, and the row does not say which it is about. {remedy}"
         if any(scans[0].side or len(scans) > 1 for _, scans in self._labelled):
             for column in dict.fromkeys(column for row in self._rows for column in row.extra):
-                sides = [read_side(row.extra.get(column, "")) for row in self._rows]
-                if set(sides) >= SIDES and 3 * sum(side in SIDES for side in sides) >= 2 * len(sides):
+                cells = [read_side(row.extra.get(column, "")) for row in self._rows]
+                if set(cells) >= SIDES and 3 * sum(cell in SIDES for cell in cells) >= 2 * len(cells):
                     return f"The column {column!r} seems to say which side a row is about. {remedy}"
         return None
 
@@ -185,7 +182,8 @@ def _one_row_each(cases: Sequence[tuple[Exported | None, Case]]) -> list[Case]:
             continue
         first.extra = dict(pair for pair in first.extra.items() if pair in case.extra.items())
         first.site = first.site if first.site == case.site else None
-        differing = [c for c in _MUST_AGREE if folded(str(getattr(first, c))) != folded(str(getattr(case, c)))]
+        columns = "label", "patient", "fold", "date"
+        differing = [c for c in columns if folded(str(getattr(first, c))) != folded(str(getattr(case, c)))]
         if not first.fault and (case.fault or differing):
             why = f"cannot be used. {case.fault}" if case.fault else f"has another `{differing[0]}`. {_TELL_APART}"
             first.label, first.fault = None, f"{first.name} also fits row {case.where.rpartition(' ')[2]}, which {why}"

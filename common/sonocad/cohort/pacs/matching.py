@@ -133,7 +133,7 @@ class Matcher:
         needed, labels = not all(row.name for row in self._rows), {folded(row.label or "") for row in self._rows}
         # A level whose folders are all named after classes, such as 0 and 1, names no patients.
         levels = {d for scan in self._scans for d, name in enumerate(scan.parts[:-1]) if folded(name) not in labels}
-        found, places, disputed = [], defaultdict(set), False
+        found, depths, places, disputed = [], set(), defaultdict(set), False
         for scan in self._scans:
             names = {depth: name for depth, name in enumerate(scan.parts[:-1]) if depth in levels}
             if needed or not stem(scan.parts[-1]).isdecimal():
@@ -145,10 +145,10 @@ class Matcher:
                 depth, name = next(iter(own.items()))
                 found.append((name, scan))
                 disputed |= len(set(map(without_zeros, own.values()))) > 1
-                if name.isdecimal():  # a counter starts again in each folder
-                    places["any"].add((depth, ()))
-                    places[without_zeros(name)].add((depth, scan.folders if depth == -1 else ()))
-        if needed and (disputed or any(len(own) > 1 for own in places.values())):
+                if name.isdecimal():  # a counter stands at a second level, or starts again in each folder
+                    places[without_zeros(name)].add(scan.folders if depth == -1 else ())
+                    depths.add(depth)
+        if needed and (disputed or len(depths) > 1 or any(len(own) > 1 for own in places.values())):
             problem = f"The names of several folders or files fit `{key}`, and some may only count the scans."
             raise Refusal("\n".join([f"{problem} Say which is meant with --pattern.", *self.proposals()]))
         return found

@@ -49,7 +49,7 @@ class Pattern:
             piece = self._pieces[index]
             if piece not in _SHAPES:
                 return fit(index + 1, start + len(piece)) if path.startswith(piece, start) else set()
-            found = set()
+            found: set[frozenset[tuple[str, str]]] = set()
             for end in range(start, len(path) + 1):
                 splits_number = 0 < end < len(path) and path[end - 1 : end + 1].isdecimal()
                 if not splits_number and _SHAPES[piece].fullmatch(path, start, end):
