@@ -57,7 +57,7 @@ def image_figures(pairs: Scored, task: Task, resample: Callable[[list[int]], Boo
 
 
 def named_figures(metrics: Mapping[str, Any], names: Sequence[str] = HEADLINES) -> dict[str, Any]:
-    figures = {}
+    figures: dict[str, Any] = {}
     for section in SECTIONS:
         figures |= metrics.get(section, {}).get("figures", {})
     return {name: figures[name] for name in names if name in figures}
