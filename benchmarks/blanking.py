@@ -97,7 +97,9 @@ def marks() -> None:
         calls.setdefault(title, Counter())[truth, found] += 1
 
     for row in sample("bus_uclm"):
-        count("bus_uclm, calipers", row["marks"] == "yes", "calipers" in survey_image(scan("bus_uclm", row)).marks)
+        # Its makers count a Doppler box as a mark, and not the body marker that every scan has.
+        found = survey_image(scan("bus_uclm", row)).marks
+        count("bus_uclm, calipers or Doppler", row["marks"] == "yes", bool(found & {"calipers", "doppler"}))
     for row in sample("busi"):
         found, note = survey_image(scan("busi", row)).marks, notes[Path(row["image"]).stem]
         count("busi, calipers", "measurement" in note, "calipers" in found)

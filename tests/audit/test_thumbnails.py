@@ -1,9 +1,7 @@
 import numpy as np
-import pytest
-from PIL import Image
 from scipy import ndimage
 
-from sonocad.audit.thumbnails import blur, box_mean, resize
+from sonocad.audit.thumbnails import blur, box_mean
 
 PLANE = np.random.default_rng(0).random((37, 52), np.float32)
 
@@ -11,9 +9,3 @@ PLANE = np.random.default_rng(0).random((37, 52), np.float32)
 def test_the_filters_are_scipys():
     np.testing.assert_allclose(blur(PLANE, 1.2, 2.5), ndimage.gaussian_filter(PLANE, (1.2, 2.5), truncate=3), atol=1e-6)
     np.testing.assert_allclose(box_mean(PLANE, 9), ndimage.uniform_filter(PLANE, 9), atol=1e-6)
-
-
-@pytest.mark.parametrize("shape", [(37, 52), (11, 30), (1, 1), (60, 20)])
-def test_resizing_is_pillows(shape):
-    expected = Image.fromarray(PLANE).resize(shape[::-1], Image.Resampling.BILINEAR)
-    np.testing.assert_allclose(resize(PLANE, *shape), expected, atol=1e-6)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sonocad.cohort.case import Box
 from sonocad.screen.colour import find_coloured_ink, find_flow
-from sonocad.screen.filters import bounds, clusters, dilate, erode, pad
+from sonocad.screen.filters import above, bounds, clusters, dilate, erode, pad
 
 Mark = Literal["calipers", "text", "doppler", "split"]
 
@@ -19,6 +19,7 @@ MARKS: dict[Mark, str] = {
 
 _LEAST_INK = 120  # pixels: one letter, with the margin that `find_marks` gives it
 _PAD = 20
+_LOGO_ROWS = 24  # the maker's sign at the skin line may be a solid patch of colour
 _BOX_SIDE = 40  # rows; no letter has so long a stem
 
 
@@ -31,7 +32,8 @@ def name_marks(image: np.ndarray, box: Box, ink: np.ndarray, *, layered: bool) -
     x0, y0, x1, y1 = box
     bright = image.max(axis=0)
     found: dict[Mark, bool] = {
-        "doppler": _has_flow(image[:, y0:y1, x0:x1]),
+        "doppler": _has_flow(image[:, y0 + _LOGO_ROWS : y1, x0:x1])
+        or (layered and _has_thin_box(bright[y0:y1, x0:x1])),
         "split": layered and _is_split(bright[y0:y1, x0:x1], ink[y0:y1, x0:x1]),
     }
     ink = _without_logo(ink, box)
@@ -63,56 +65,75 @@ def _without_logo(ink: np.ndarray, box: Box) -> np.ndarray:
 
 
 def _coloured_calipers(scan: np.ndarray) -> np.ndarray:
-    """The coloured patches of a caliper's size, with or without its number, if there are two or more."""
+    """Coloured crosses with a hollow centre or, where JPEG has smeared them, two or more patches of their size."""
     strength = find_coloured_ink(scan)
     calipers, count = np.zeros(strength.shape, bool), 0
     if not strength.any():
         return calipers
+    at = _Surroundings(scan[1], dilate(strength > 0, 2, 2))
+    hollow = np.maximum(
+        at.plus(3, 4).min(axis=0) - np.vstack([at.saltire(3), at.around((0, 0))]).max(axis=0),
+        at.saltire(4, 5).min(axis=0) - np.vstack([at.plus(4), at.around((0, 0))]).max(axis=0),
+    )
+    crosses = np.zeros_like(calipers)
+    crosses[at.y, at.x] = hollow > 40
     near = bounds(strength > 0, margin=8)
     # The dots of a measuring line are fainter than its calipers.
     cores = np.zeros_like(calipers)
     cores[near] = strength[near] > dilate(strength[near], 24, 24) // 2
     for rows, columns in clusters(cores, rows=2, columns=4):
         height, width = rows.stop - rows.start - 4, columns.stop - columns.start - 8
-        at_an_edge = rows.start == 0 or rows.stop == len(cores) or columns.start == 0 or columns.stop == cores.shape[1]
+        # The ticks of a ruler and the maker's sign lie along the edges.
+        at_an_edge = rows.start == 0 or min(columns.stop, cores.shape[1] - columns.start) < 0.12 * cores.shape[1] + 8
         if 4 <= height <= 36 and 4 <= width <= min(32, 1.6 * height + 2) and not at_an_edge:
             calipers[rows, columns] = True
             count += 1
-    return calipers if count >= 2 else np.zeros_like(calipers)
+    return crosses | calipers if count >= 2 else crosses
+
+
+class _Surroundings:
+    """Reads a plane at given steps from each chosen pixel, as (step, pixel)."""
+
+    def __init__(self, plane: np.ndarray, chosen: np.ndarray) -> None:
+        self.y, self.x = np.divmod(np.flatnonzero(chosen), chosen.shape[1])
+        self.padded = pad(plane, _PAD, _PAD)
+
+    def keep(self, which: np.ndarray) -> None:
+        self.y, self.x = self.y[which], self.x[which]
+
+    def around(self, *steps: tuple[int, int]) -> np.ndarray:
+        width = self.padded.shape[1]
+        centres = (self.y + _PAD) * width + self.x + _PAD
+        return self.padded.take(np.dot(steps, (width, 1))[:, None] + centres).astype(np.int16)
+
+    def plus(self, *reaches: int) -> np.ndarray:
+        return self.around(*(step for far in reaches for step in ((far, 0), (-far, 0), (0, far), (0, -far))))
+
+    def saltire(self, *reaches: int) -> np.ndarray:
+        return self.around(*(step for far in reaches for step in ((far, far), (-far, far), (far, -far), (-far, -far))))
 
 
 def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
     """The centres of the + and x signs that are no part of a word."""
-    y, x = np.divmod(np.flatnonzero(ink), ink.shape[1])
-    padded = pad(plane, _PAD, _PAD)
-
-    def around(*steps: tuple[int, int]) -> np.ndarray:
-        offsets = np.dot(steps, (padded.shape[1], 1))
-        return padded.take(offsets[:, None] + ((y + _PAD) * padded.shape[1] + x + _PAD)).astype(np.int16)
-
-    def plus(*reaches: int) -> np.ndarray:
-        return around(*(step for at in reaches for step in ((at, 0), (-at, 0), (0, at), (0, -at))))
-
-    def saltire(*reaches: int) -> np.ndarray:
-        return around(*(step for at in reaches for step in ((at, at), (-at, at), (at, -at), (-at, -at))))
-
+    at = _Surroundings(plane, ink)
     # A quick sieve, which most of the ink fails.
-    upright, slanted = plus(3, 4), saltire(3, 4)
+    upright, slanted = at.plus(3, 4), at.saltire(3, 4)
     possible = (upright.min(axis=0) - slanted[:4].min(axis=0) > 25) | (
         slanted.min(axis=0) - upright[4:].min(axis=0) > 45
     )
-    y, x = y[possible], x[possible]
+    at.keep(possible)
     # A measuring line or a number may fill one of the four gaps between the arms.
     contrast = np.maximum(
-        plus(0, 1, 2, 3, 4).min(axis=0) - np.sort(saltire(3), axis=0)[2],
-        saltire(0, 1, 2, 3, 4).min(axis=0) - np.sort(plus(4), axis=0)[2] - 20,
+        at.plus(0, 1, 2, 3, 4).min(axis=0) - np.sort(at.saltire(3), axis=0)[2],
+        at.saltire(0, 1, 2, 3, 4).min(axis=0) - np.sort(at.plus(4), axis=0)[2] - 20,
     )
     if not (contrast > 25).any():
         return np.zeros_like(ink)
-    y, x, contrast = (values[contrast > 25] for values in (y, x, contrast))
+    at.keep(contrast > 25)
+    y, x, contrast = at.y, at.x, contrast[contrast > 25]
     # The stem of a ruler or a box runs on unbroken, and a measuring line is dotted.
     for way in (1, -1):
-        stem, left, right = (around(*((way * at, side) for at in range(6, _PAD))) for side in (0, -3, 3))
+        stem, left, right = (at.around(*((way * far, side) for far in range(6, _PAD))) for side in (0, -3, 3))
         contrast *= (stem - np.maximum(left, right)).min(axis=0) < 30
     crosses = np.zeros_like(ink)
     for row, column in zip(y[contrast > 0], x[contrast > 0], strict=True):
@@ -121,7 +142,7 @@ def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
         corners = ink[max(0, row - 6) : row + 7 : 12, max(0, column - 7) : column + 8 : 14]
         crosses[row, column] = band[max(0, column - 36) : column + 36].sum() < 40 and corners.sum() < 3
     # Calipers come in pairs, unlike the t or the 4 of a short word.
-    long_armed = plus(5, 6).min(axis=0) - np.sort(saltire(4), axis=0)[2] > 25
+    long_armed = at.plus(5, 6).min(axis=0) - np.sort(at.saltire(4), axis=0)[2] > 25
     return crosses & (len(clusters(crosses, rows=5, columns=5)) > 1 or (long_armed & crosses[y, x]).any())
 
 
@@ -133,6 +154,18 @@ def _box_sides(ink: np.ndarray) -> np.ndarray:
         return np.zeros_like(ink)
     left, right = tall[:, columns[0] : columns[0] + 8].any(axis=1), tall[:, columns[-1] - 8 :].any(axis=1)
     return dilate(tall, _BOX_SIDE // 2, 0) & ((left & right).sum() > _BOX_SIDE / 2)
+
+
+def _has_thin_box(scan: np.ndarray) -> bool:
+    """Whether there is an upright and a level hairline. A grey Doppler box is too faint for `find_marks`."""
+
+    def has_line(plane: np.ndarray) -> bool:
+        middle, left, right = plane[:, 4:-4], plane[:, 2:-6], plane[:, 6:-2]
+        ridge = (above(middle, np.maximum(left, right)) | above(np.minimum(left, right), middle)) > 10
+        long = ridge[:, ridge.sum(axis=0, dtype=np.int16) > 2.5 * _BOX_SIDE]
+        return bool(long.size and erode(dilate(long, 1, 0), _BOX_SIDE // 2, 0).any())
+
+    return has_line(scan) and has_line(scan.T)
 
 
 def _has_glyph(plane: np.ndarray, ink: np.ndarray, *, only_words: bool) -> bool:

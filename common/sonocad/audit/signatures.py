@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from sonocad.audit.landmarks import find_landmarks
-from sonocad.audit.thumbnails import blur, box_mean, resize
+from sonocad.audit.thumbnails import blur, box_mean
 from sonocad.cohort.case import Box
 from sonocad.screen.filters import dilate, erode
 
@@ -44,13 +44,15 @@ def make_signature(image: np.ndarray, box: Box, ink: np.ndarray) -> Signature:
     shape = shape.clip(1, 255)
     # Shrunk once to twice the size, from which the other sizes are cheap.
     larger = np.minimum(2 * shape, grey.shape)
-    planes = np.stack([_shrunk(plane, larger) for plane in (grey * clear, clear * np.uint8(255))]).astype(np.float32)
+    planes = [_resized(Image.fromarray(plane), larger) for plane in (grey * clear, clear * np.uint8(255))]
+    planes = [plane.convert("F") for plane in planes]
     shapes = [shape * size for size in _SIZES]
     if not 0.9 < shape[0] / shape[1] < 1.1:  # data sets are often passed on squeezed into squares
         shapes.append(np.full(2, np.sqrt(shape.prod()) * _SIZES[-2]))
-    textures = [_texture(*resize(planes, *_whole(own))) for own in shapes]
+    textures = [_texture(*(np.asarray(_resized(plane, own)) for plane in planes)) for own in shapes]
     landmarks = [find_landmarks(texture, texture.size // _PIXELS_PER_LANDMARK) for texture in textures]
-    down, across = (np.abs(np.diff(planes[0], axis=axis)).sum() for axis in (0, 1))
+    whole = np.asarray(planes[0])
+    down, across = (np.abs(np.diff(whole, axis=axis)).sum() for axis in (0, 1))
     return Signature(
         texture=np.rint(textures[0] * UNIT).clip(-127, 127).astype(np.int8),
         landmarks=np.concatenate(landmarks),
@@ -58,13 +60,9 @@ def make_signature(image: np.ndarray, box: Box, ink: np.ndarray) -> Signature:
     )
 
 
-def _whole(shape: np.ndarray) -> list[int]:
-    return [max(1, round(size)) for size in shape]
-
-
-def _shrunk(plane: np.ndarray, shape: np.ndarray) -> np.ndarray:
-    rows, columns = _whole(shape)
-    return np.asarray(Image.fromarray(plane).resize((columns, rows), Image.Resampling.BILINEAR))
+def _resized(plane: Image.Image, shape: np.ndarray) -> Image.Image:
+    rows, columns = (max(1, round(size)) for size in shape)
+    return plane.resize((columns, rows), Image.Resampling.BILINEAR)
 
 
 def _texture(grey: np.ndarray, weight: np.ndarray) -> np.ndarray:

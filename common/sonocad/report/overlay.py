@@ -1,6 +1,7 @@
 """A scan with its outlines drawn on it."""
 
 from functools import cache
+from importlib.metadata import distribution
 from pathlib import Path
 
 import numpy as np
@@ -79,7 +80,6 @@ def _heat_caption(size: int) -> Image.Image:
 
 @cache
 def _font(size: int) -> ImageFont.FreeTypeFont:
-    import matplotlib
-
-    # Pillow's own font lacks accents, Greek and Cyrillic, which class names may have.
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf"), size)
+    # Pillow's own font lacks accents, Greek and Cyrillic, which class names may have. Matplotlib is slow to import.
+    fonts = Path(str(distribution("matplotlib").locate_file("matplotlib/mpl-data/fonts/ttf")))
+    return ImageFont.truetype(fonts / "DejaVuSans.ttf", size)

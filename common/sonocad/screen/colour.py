@@ -48,7 +48,7 @@ def find_coloured_ink(pixels: np.ndarray) -> np.ndarray:
         strength = above(strength, (green * np.float32(min(1.3 * tint, 1))).astype(np.uint8))
     for window in clusters(strength > _FAINTEST_INK, rows=4, columns=4):
         own = strength[window]
-        if own.max() <= _FAINTEST_INK + 5:
+        if own.max() <= _FAINTEST_INK + 3:
             continue
         red_or_blue = above(np.maximum(red[window], blue[window]), green[window]) > 45
         if red_or_blue.sum() < 4 and not erode(own > 100, 2, 2).any():
