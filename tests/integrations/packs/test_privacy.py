@@ -133,5 +133,5 @@ def test_an_unknown_head_is_assumed_to_keep_cases():
     assert not list(per_case_numbers(head))
     head.store(rows=torch.ones(3, 2))
     assert "may keep" in next(per_case_numbers(head))
-    judged = {*POOLED, heads.SupportVectors, heads.SpectralEmbedding, heads.KernelRidge, heads.Forest, heads.Scaler}
-    assert {getattr(heads, name) for name in heads.__all__} - judged == {heads.Fitted}
+    known = {*POOLED, heads.SupportVectors, heads.SpectralEmbedding, heads.KernelRidge, heads.Forest, heads.Scaler}
+    assert {getattr(heads, name) for name in heads.__all__} - known == {heads.Fitted}

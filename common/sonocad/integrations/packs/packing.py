@@ -39,7 +39,7 @@ logger = logging.getLogger(__name__)
 
 UNSTATED = "Not stated."
 _LARGE_FILES = "large_files.yml"
-_OPTIONAL_FILES = (_LARGE_FILES, "metrics.json", RECORD, TEMPLATE)
+_OPTIONAL_FILES = (_LARGE_FILES, "metrics.json", str(RECORD), str(TEMPLATE))
 _RECORDED = ("format", "bundle", "task", "outputs", "model", "seed", "sonocad", "only_simulated", "versions")
 
 
