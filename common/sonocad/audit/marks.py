@@ -149,6 +149,7 @@ def _crosses(plane: np.ndarray, ink: np.ndarray) -> np.ndarray:
 def _box_sides(ink: np.ndarray) -> np.ndarray:
     """The two upright sides of a Doppler box, which is all that an export in grey keeps of the mode."""
     tall = erode(ink, _BOX_SIDE // 2, 0)
+    tall[len(tall) * 4 // 5 :] = False  # where the frame of a body marker lies
     columns = np.flatnonzero(tall.sum(axis=0, dtype=np.int16) > _BOX_SIDE / 2)
     if not len(columns) or not 60 < np.ptp(columns) < 0.95 * ink.shape[1]:
         return np.zeros_like(ink)
@@ -159,13 +160,13 @@ def _box_sides(ink: np.ndarray) -> np.ndarray:
 def _has_thin_box(scan: np.ndarray) -> bool:
     """Whether there is an upright and a level hairline. A grey Doppler box is too faint for `find_marks`."""
 
-    def has_line(plane: np.ndarray) -> bool:
+    def has_line(plane: np.ndarray, length: int) -> bool:
         middle, left, right = plane[:, 4:-4], plane[:, 2:-6], plane[:, 6:-2]
         ridge = (above(middle, np.maximum(left, right)) | above(np.minimum(left, right), middle)) > 10
         long = ridge[:, ridge.sum(axis=0, dtype=np.int16) > 2.5 * _BOX_SIDE]
-        return bool(long.size and erode(dilate(long, 1, 0), _BOX_SIDE // 2, 0).any())
+        return bool(long.size and erode(dilate(long, 1, 0), length // 2, 0).any())
 
-    return has_line(scan) and has_line(scan.T)
+    return has_line(scan, _BOX_SIDE) and has_line(scan.T, 2 * _BOX_SIDE)  # a fascia can be level for a while
 
 
 def _has_glyph(plane: np.ndarray, ink: np.ndarray, *, only_words: bool) -> bool:

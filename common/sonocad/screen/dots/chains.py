@@ -180,32 +180,38 @@ def _follow(points: np.ndarray, model: np.ndarray, plane: Plane, opacity: np.nda
     # Wide dots close together all touch. A caliper's line is as dense, but its dots are single pixels.
     radius = RADII[core].max()
     bold = 5 if radius > 1 and np.median(local_spacing(model)) < 2 * radius + 4 else 45
+    dead_ends = set()
     for _ in range(12):
         count, spacing = len(points), local_spacing(points)
         behind = points[KDTree(points).query(points, 2)[1][:, 1]]
         for end in np.flatnonzero(loose_ends(points)):
             step = spacing[end]
-            grid = np.mgrid[-int(1.5 * step) : int(1.5 * step) + 1, -int(1.5 * step) : int(1.5 * step) + 1]
-            places = np.rint(points[end]) + grid.reshape(2, -1).T
-            places = places[((places >= 0) & (places < plane.values.shape)).all(axis=1)]
-            places = places[plane.values[tuple(places.astype(int).T)] >= level - 2 * tolerance]
-            move = (places - points[end]) @ [1, 1j]
+            if (end, step) in dead_ends:
+                continue
+            reach, middle = int(1.5 * step), np.rint(points[end]).astype(int)
+            low, high = np.maximum(middle - reach, 0), middle + reach + 1
+            places = low + np.argwhere(plane.values[low[0] : high[0], low[1] : high[1]] >= level - 2 * tolerance)
+            places = places[np.abs((places - points[end]) @ [1, 1j]) <= 1.5 * step]
+            near = points[np.abs(points - points[end]).max(axis=1) < 2.2 * step + 4]
+            gaps = np.abs(places @ [1, 1j] - (near @ [1, 1j])[:, None]).min(axis=0)
+            places = places[gaps >= max(0.7 * step, 3.5)]
             values = plane.around(places, core)
             # An anti-aliased dot is brighter on bright tissue, so an excess counts for less.
             misfit = np.maximum(level - values, 0.3 * (values - level)).mean(axis=1)
             # A dot stands out all round, as a fascia does not, or boldly where it touches something.
             around = np.sort(plane.around(places, rim), axis=1)
             contrast = values.mean(axis=1) - np.minimum(around[:, -3], around[:, around.shape[1] // 3] + bold)
-            fits = (misfit <= tolerance) & (contrast >= 4 + misfit) & (np.abs(move) <= 1.5 * step)
-            gaps = np.abs(places[fits] @ [1, 1j] - (points @ [1, 1j])[:, None]).min(axis=0, initial=np.inf)
-            fits[fits] = gaps >= max(0.7 * step, 3.5)
-            if fits.any():
-                turn = np.abs(np.angle(move / ((points[end] - behind[end]) @ [1, 1j])))
-                doubt = turn + 3 * np.abs(np.abs(move) / step - 1) + 2 * misfit / tolerance
-                merit = np.log(np.maximum(contrast, 1)) - doubt
-                best = np.argmax(np.where(fits, merit, -np.inf))
-                if merit[best] > 0.5:
-                    points = np.vstack([points, places[best]])
+            fits = (misfit <= tolerance) & (contrast >= 4 + misfit)
+            if not fits.any():
+                dead_ends.add((end, step))
+                continue
+            move = (places - points[end]) @ [1, 1j]
+            turn = np.abs(np.angle(move / ((points[end] - behind[end]) @ [1, 1j])))
+            doubt = turn + 3 * np.abs(np.abs(move) / step - 1) + 2 * misfit / tolerance
+            merit = np.log(np.maximum(contrast, 1)) - doubt
+            best = np.argmax(np.where(fits, merit, -np.inf))
+            if merit[best] > 0.5:
+                points = np.vstack([points, places[best]])
         if len(points) == count:
             break
     return points

@@ -138,17 +138,26 @@ def _coloured(image: np.ndarray, luma: np.ndarray) -> list[Dots]:
         own, points, hues = points[same], points[~same], hues[~same]
         if len(own) < 4:
             continue
-        along, across = np.tensordot(np.array([[hue.real, hue.imag], [-hue.imag, hue.real]], np.float32), colour, 1)
-        along -= np.abs(across, out=across)
-        plane = _plane(along)
+        plane = _of_hue(colour, hue)
         lowest = np.minimum.reduce([plane.ring(own, radius)[:, -2] for radius in (2, 3, 4, 5)])
         isolated = lowest < 0.5 * plane.around(own, RADII == 0)[:, 0]
         found.append(Dots(centre(plane, own), isolated, plane, coloured=True))
     return found
 
 
+def _of_hue(colour: np.ndarray, hue: complex) -> Plane:
+    """How much of each pixel's colour has this hue."""
+    turn = np.array([[hue.real, hue.imag], [-hue.imag, hue.real]], np.float32)
+    values = np.empty(colour.shape[1:], np.int16)
+    for top in range(0, len(values), 64):  # in strips that stay in the processor's cache
+        along, across = turn @ colour[:, top : top + 64].reshape(2, -1)
+        along -= np.abs(across, out=across)
+        values[top : top + 64] = along.reshape(-1, values.shape[1])
+    return _plane(values)
+
+
 def _plane(values: np.ndarray) -> Plane:
-    whole = values.astype(np.int16)
+    whole = values.astype(np.int16, copy=False)
     return Plane(whole.clip(np.int16(0), np.int16(255), out=whole))
 
 
