@@ -25,7 +25,7 @@ _TEXTS = (
     "encoding",
     "normal",
 )
-TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where", "subgroup"})
+TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where", "subgroup", "structures"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
@@ -47,6 +47,7 @@ _SHARED: dict[str, Any] = {
         "description": "left as the bundle's config has it",
     },
     "mask_value": {"type": ["integer", "string", "null"], "description": "a whole number or a name"},
+    "structures": _PAIRS | {"description": 'a mapping of names to labels, such as {"nerve": "1"}'},
     "seed": {"type": "integer", "minimum": 0, "maximum": 2**32 - 1, "description": "a whole number from 0"},
     "workers": {"type": "integer", "minimum": 0, "description": "a whole number from 0"},
     **dict.fromkeys(
@@ -124,7 +125,9 @@ def check_settings(
     used = set(references([value for key, value in content.items() if key not in TEXT_SETTINGS]))
     for key, value in content.items():
         schema = schemas.get(key) or _SHARED.get(key)
-        if key not in defaults and key not in used and not SET_BY_MONAI_TOOLS.fullmatch(key):
+        if key == "structures" and key not in defaults:
+            yield "--structure is only for training and evaluating a bundle that has `structures`, such as generalist."
+        elif key not in defaults and key not in used and not SET_BY_MONAI_TOOLS.fullmatch(key):
             yield unknown_setting(key, content.keys() & used | defaults.keys())
         elif key in SET_BY_THE_RUNNER and value != defaults.get(key, value):
             yield f"{key!r} is filled in while the bundle runs, and cannot be set."

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from sonocad.cli.options import parse_pairs
+from sonocad.errors import Refusal
 
 Table = Callable[[], dict[str, Any]]
 """Gives the options as settings. A command calls it inside its job, where a refusal is caught."""
@@ -32,6 +33,10 @@ _OPTIONS = {
     ],
     "mask_value": Annotated[
         str | None, typer.Option(metavar="TEXT", help="The label to take from the masks: a number, a name or a colour.")
+    ],
+    "structures": Annotated[
+        _Several,
+        typer.Option("--structure", metavar="NAME[=VALUE]", help="A label of the masks to outline apart: nerve=1."),
     ],
     "merge": Annotated[_Several, typer.Option(metavar="OLD=NEW", help="Count one class as another.")],
     "drop": Annotated[_Several, typer.Option(metavar="CLASS", help="Leave out the rows of a class.")],
@@ -60,4 +65,9 @@ def table_options(command: Callable[..., None]) -> Callable[..., None]:
 def _setting(name: str, value: Any) -> Any:
     if name == "mask_value" and value.isdecimal():
         return int(value)
+    if name == "structures":
+        structures = parse_pairs("--structure", [item if "=" in item else f"{item}={item}" for item in value])
+        if len(structures) < len(value):
+            raise Refusal("Two structures have the same name. Give each --structure its own.")
+        return structures
     return parse_pairs(_PAIRS[name], value) if name in _PAIRS else value

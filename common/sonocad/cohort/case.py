@@ -55,6 +55,8 @@ class DataOptions:
     """Columns, mapped to the value that a row must have in them."""
     mask_value: int | str | None = None
     """The label to take from masks that hold several."""
+    structures: Mapping[str, str] = field(default_factory=dict)
+    """The structures to outline apart, each mapped to its label in the masks."""
     dash_is_class: bool = False
     """Whether `-` is known to be a label, so that it needs no `+` beside it."""
     whole_volumes: bool = False
@@ -83,7 +85,8 @@ class Case:
     """The file and row that messages point to."""
     masks: tuple[Path, ...] = ()
     dotted: bool = False
-    mask_value: int | str | None = None
+    mask_value: int | str | Mapping[str, str] | None = None
+    """The label to take from the masks, or that of each structure."""
     label: str | None = None
     patient: str | None = None
     fold: int | None = None
@@ -106,6 +109,7 @@ class Case:
     file_digest: str = ""
     mask_digest: str = ""
     mask_box: Box | None = None
+    drawn_structures: tuple[str, ...] = ()
     group: int = -1
     """Cases of one patient, and copies of one image, share a group. A split never divides one."""
     simulated: bool = False
@@ -115,6 +119,10 @@ class Case:
     @property
     def has_mask(self) -> bool:
         return bool(self.masks) or self.dotted
+
+    @property
+    def structures(self) -> Mapping[str, str]:
+        return self.mask_value if isinstance(self.mask_value, Mapping) else {}
 
     def cell(self, column: str) -> str | None:
         """The value in one of the columns that describe a scan: `site`, or any of the user's own."""

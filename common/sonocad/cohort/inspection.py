@@ -88,6 +88,7 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> None:
         if case.has_mask:
             mask = read_mask(case, scan)
             case.mask_digest, case.mask_box = array_digest(mask), bounding_box(mask)
+            case.drawn_structures = tuple(name for value, name in enumerate(case.structures, 1) if value in mask)
     except ImageError as error:
         faults.append(str(error))
     case.fault = " ".join(dict.fromkeys(faults)) or None
@@ -101,6 +102,11 @@ def _absent_label(cases: Sequence[Case], read_mask: MaskReader) -> list[str]:
     for case in emptied:
         whole = replace(case, mask_value=None)
         _inspect_case(whole, read_mask)
+        if (whole.mask_box or whole.fault) and case.structures:
+            return [
+                f"No mask has any of the labels {', '.join(case.structures.values())}, which are the `structures` "
+                f"given here or in training, but that at {case.where} has another. Name them with --structure."
+            ]
         if whole.mask_box or whole.fault:
             return [
                 f"No mask has the label {case.mask_value}, which is the `mask_value` given here or in training, but "

@@ -64,11 +64,13 @@ def define_task(cases: Sequence[Case], *, positive: str | None = None, normal: s
         raise Refusal(f"--positive {positive!r} is not a class. The classes are: {', '.join(classes) or 'none'}.")
     if normal is not None and normal == chosen:
         raise Refusal(f"{normal!r} is both the positive and the normal class. Correct --positive or --normal.")
+    masks = any(case.mask_box for case in cases)
     return Task(
         classes=classes,
         positive=chosen,
         normal=normal,
-        masks=any(case.mask_box for case in cases),
+        masks=masks,
+        structures=tuple(cases[0].structures) if masks else (),
         boxes=any(case.target_box for case in cases),
         simulated=any(case.simulated for case in cases),
     )

@@ -12,6 +12,7 @@ from sonocad.cohort.folder import read_class_folders, scans_in
 from sonocad.cohort.pacs.join import join
 from sonocad.cohort.pacs.pattern import Pattern
 from sonocad.cohort.selection import filter_rows, relabel
+from sonocad.cohort.structures import check_structures
 from sonocad.cohort.tables.cells import parse_row
 from sonocad.cohort.tables.patients import unused_patient_column
 from sonocad.cohort.tables.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
@@ -41,6 +42,7 @@ def read_cohort(
         raise Refusal(f"{data} does not exist. Give a CSV or xlsx table, or a folder of scans.")
     if options.pattern and not options.images:
         raise Refusal("--pattern says how to read the paths under --images. Add --images with the folder of the scans.")
+    check_structures(options)
     table = data / TABLE_NAME if data.is_dir() else data
     if table.is_file() and table.suffix.lower() not in TABLE_SUFFIXES:
         raise Refusal(f"{data} is not a table. Give a CSV or xlsx file, or a folder of scans.")
@@ -48,8 +50,9 @@ def read_cohort(
     if not cohort.cases:
         problem = f"{cohort.source} holds no scans. See the manual's page on data for the three layouts."
         raise Refusal([problem, *map(str, cohort.unmatched)])
+    chosen = options if options.structures or options.mask_value is not None else usual
     for case in cohort.cases:
-        case.mask_value = usual.mask_value if options.mask_value is None else options.mask_value
+        case.mask_value = dict(chosen.structures) or chosen.mask_value
     filter_rows(cohort, options, usual)
     relabel(cohort, options, usual)
     if cohort.unmatched and not quiet:

@@ -6,8 +6,9 @@ from typing import Any
 from sonocad.bundle.settings import SET_BY_MONAI_TOOLS, TEXT_SETTINGS
 from sonocad.runs.record import OF_THE_MACHINE
 
-PRIVATE_SETTINGS = TEXT_SETTINGS | OF_THE_MACHINE | {"datalist", "train_datalist", "validate_datalist", "cache_dir"}
-"""These quote the user's table, or describe the machine."""
+_OF_THE_RUNNER = {"datalist", "train_datalist", "validate_datalist", "cache_dir"}
+PRIVATE_SETTINGS = (TEXT_SETTINGS - {"structures"}) | OF_THE_MACHINE | _OF_THE_RUNNER
+"""These quote the user's table, or describe the machine. The structures are the model's own, as its classes are."""
 
 
 def public_settings(settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,9 +9,11 @@ import numpy as np
 from monai.transforms import Transform
 
 from sonocad.cohort.case import DOTS, Case
+from sonocad.errors import ImageError
 from sonocad.images import Scan, Volume, load_image, load_mask, load_volume
 from sonocad.images.load import frame_index
 from sonocad.images.masks import covers_volume
+from sonocad.images.masks.load import Value
 from sonocad.screen.dots import mask_from_dots
 from sonocad.transforms.intensity import ToGrey
 
@@ -22,8 +24,9 @@ class LoadScand(Transform):
     It reads `frame` if given, and adds `path`, `spacing`, `grid` (rows, columns) and `window`, the part of that
     grid which the array covers. Cropping narrows the window, and `RestoreGridd` leads results back through it.
 
-    A training case also has `mask`: paths, or "dots". That becomes a (1, row, column) array of 0 and 1, and
-    `has_mask` says whether it is an annotation or only zeros that let the case share a batch.
+    A training case also has `mask`: paths, or "dots". That becomes a (structure, row, column) array of 0 and 1,
+    with one plane unless `mask_value` names structures. `has_mask` says whether it is an annotation or only zeros
+    that let the case share a batch.
     An `outline`, which is a mask given as a model's input, is loaded likewise.
     """
 
@@ -40,10 +43,12 @@ class LoadScand(Transform):
             grid=(rows, columns),
             window=(0, 0, columns, rows),
         )
+        value = item.get("mask_value")
+        planes = np.arange(1, 1 + (len(value) if isinstance(value, Mapping) else 1))[:, None, None]
         for key in {"mask", "outline"} & item.keys():
             source = item[key]
-            mask = _mask(source, scan, path, frame, item.get("mask_value")) if source else np.zeros((rows, columns))
-            item |= {key: mask[None].astype(np.float32), f"has_{key}": bool(source)}
+            mask = _mask(source, scan, path, frame, value) if source else np.zeros((rows, columns))
+            item |= {key: (mask == planes).astype(np.float32), f"has_{key}": bool(source)}
         return item
 
 
@@ -79,13 +84,13 @@ def reference_volume(case: Case, scan: Scan) -> np.ndarray | None:
 
 
 def reference_mask(case: Case, scan: Scan) -> np.ndarray:
-    """A case's annotation as a boolean (row, column) array, from its files or its dots."""
+    """A case's annotation from its files or its dots: (row, column) of bool, or of each structure's number from 1."""
     return _mask(case.mask_source, scan, case.image, case.frame, case.mask_value)
 
 
-def _mask(
-    source: str | Sequence[str | Path], scan: Scan, image: Path, frame: int | None, value: int | str | None
-) -> np.ndarray:
+def _mask(source: str | Sequence[str | Path], scan: Scan, image: Path, frame: int | None, value: Value) -> np.ndarray:
+    if source == DOTS and isinstance(value, Mapping):
+        raise ImageError(f"The dots on {image} do not say which structure they outline. Give a mask file.")
     if source == DOTS:
         return mask_from_dots(scan.display(), name=str(image))
     paths = [Path(source)] if isinstance(source, str) else [Path(path) for path in source]

@@ -46,7 +46,7 @@ class ToScened(Transform):
             region[:] = IN_OUTLINE * outline
         item["image"] = np.stack([image, region]).astype(np.uint8)
         if "mask" in item:
-            item["mask"] = (self._shrink(item["mask"]) > 0.5)[None].astype(np.uint8)
+            item["mask"] = np.array([self._shrink(plane[None]) > 0.5 for plane in item["mask"]], np.uint8)
         return item
 
     def _shrink(self, array: Any) -> np.ndarray:

@@ -83,8 +83,9 @@ def crop(transform: MapTransform, data: Mapping[Hashable, Any], box: Box) -> dic
 class RestoreGridd(Transform):
     """Move a prediction from the preprocessed image to the original one.
 
-    `mask`, a (1, row, column) probability over the whole window at any resolution, becomes 0 or 1 on the
-    original grid, and `heat` is moved likewise. A volume's mask has its slices before the row.
+    `mask` holds (structure, row, column) probabilities over the whole window at any resolution. It becomes one
+    plane on the original grid, with the number from 1 of the likeliest structure above the threshold, or else 0.
+    `heat` is moved likewise. A volume's mask has its slices before the row.
     `boxes`, (n, 4) in pixels of the preprocessed `image`, become pixels of the original.
     """
 
@@ -100,7 +101,11 @@ class RestoreGridd(Transform):
             item[key][..., y0:y1, x0:x1] = F.interpolate(planes, (y1 - y0, x1 - x0), mode="bilinear")[0]
         if "mask" in item:
             # Thresholding after the interpolation gives a smooth outline, not the network's coarse pixels.
-            item["mask"] = (item["mask"] > self.threshold).to(torch.uint8)
+            labels, best = torch.zeros(item["mask"].shape[1:], dtype=torch.uint8), self.threshold
+            for value, plane in enumerate(item["mask"], 1):
+                labels.masked_fill_(plane > best, value)
+                best = plane.clamp(min=best)
+            item["mask"] = labels[None]
         if "boxes" in item:
             rows, columns = item["image"].shape[-2:]
             scale = torch.tensor([(x1 - x0) / columns, (y1 - y0) / rows] * 2)

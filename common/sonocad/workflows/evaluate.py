@@ -8,6 +8,7 @@ from typing import Any
 
 from sonocad.bundle import Config
 from sonocad.cohort import Cohort, read_cohort
+from sonocad.cohort.structures import model_structures
 from sonocad.errors import Refusal
 from sonocad.evaluation.subgroups import subgroup_problems
 from sonocad.files import write_json
@@ -31,8 +32,10 @@ def evaluate(config: Config) -> int:
     model = config.build()["network"]
     if not config["dataset_dir"]:
         raise Refusal([*problems, "No cases were named. Give a table or a folder with --dataset_dir."])
-    options = replace(config.data_options(), for_training=False)
-    cohort = read_cohort(Path(config["dataset_dir"]), options, usual=recorded_options(config.root))
+    options, usual = config.data_options(), recorded_options(config.root)
+    structures = model_structures(model.task.structures, options.structures, usual.structures)
+    options = replace(options, for_training=False, structures=structures)
+    cohort = read_cohort(Path(config["dataset_dir"]), options, usual=usual)
     audit = examine(cohort, config.region, training=False)
     cases = cohort.cases
     problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases, [cohort.source])

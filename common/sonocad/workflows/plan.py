@@ -28,10 +28,11 @@ from sonocad.cohort import (
 )
 from sonocad.cohort.dates import split_by_date
 from sonocad.cohort.folds import folds_by_column
+from sonocad.cohort.structures import model_structures, undrawn_structures
 from sonocad.errors import Refusal
 from sonocad.files import file_digest
 from sonocad.networks import Model
-from sonocad.runs.record import OF_THE_MACHINE, data_fingerprint
+from sonocad.runs.record import OF_THE_MACHINE, data_fingerprint, recorded_options
 from sonocad.runs.trained_on import TrainedOn
 from sonocad.training import check_stages
 from sonocad.workflows.examine import audit_cases, open_cases
@@ -113,8 +114,15 @@ def make_plan(config: Config, data: Path, problems: list[str], examined: Examine
     splits: dict[int, Split] = {}
     with _noting(problems):
         start = _open_start(config)
+    if start and start.model.task.structures and "structures" in config.content:
+        usual = recorded_options(locate_bundle(config["start_from"])).structures
+        config = config.updated(
+            {"structures": model_structures(start.model.task.structures, config["structures"], usual)}
+        )
     cohort, audit = _examine(config, data, problems, {} if examined is None else examined)
     problems += cohort.all_problems
+    if not (start or cohort.all_problems):
+        problems += undrawn_structures(cohort.cases)
     with _noting(problems):
         task = _task(config, cohort)
     if not cohort.problems:

@@ -1,4 +1,4 @@
-"""What `--mask-value` asks for, and choosing by it among named segments."""
+"""What `--mask-value` or `--structure` asks for, and choosing by it among named segments."""
 
 import re
 from collections.abc import Iterable
@@ -18,25 +18,39 @@ class Choice:
         label: The number or name to take. None takes a mask's only label.
         filled: Whether to add all that the label encloses.
         as_drawn: Whether to accept a mask that looks like an outline, or looks inverted.
+        structure: The name of the structure that the label stands for. Only that exact label is then taken.
     """
 
     label: int | str | None = None
     filled: bool = False
     as_drawn: bool = False
+    structure: str | None = None
 
     @classmethod
-    def parse(cls, value: int | str | None) -> Self:
+    def parse(cls, value: int | str | None, structure: str | None = None) -> Self:
         text = "" if value is None else str(value).strip()
         label, _, mode = text.rpartition(":")
         if mode not in ("filled", "as-drawn"):
             label, mode = text, ""
+        wanted: int | str | None = label or None
         if re.fullmatch(r"[0-9]+|0x[0-9a-f]+", label.lower()):
-            return cls(int(label, 16 if "x" in label.lower() else 10), mode == "filled", mode == "as-drawn")
-        return cls(label or None, mode == "filled", mode == "as-drawn")
+            wanted = int(label, 16 if "x" in label.lower() else 10)
+        return cls(wanted, mode == "filled", mode == "as-drawn", structure)
+
+    @property
+    def takes_any(self) -> bool:
+        """Whether it takes the only label of a mask that has no numbers but for black and white."""
+        return self.label in (None, 1) and self.structure is None
+
+    def taking(self, value: str) -> str:
+        """The option that takes another value."""
+        if self.structure is None:
+            return f"--mask-value {_quoted(value)}"
+        return f"--structure {_quoted(f'{self.structure}={value}')}"
 
     def option(self, mode: str) -> str:
         """The option that takes the same label in another mode."""
-        return f"--mask-value {mode if self.label is None else _quoted(f'{self.label}:{mode}')}"
+        return self.taking(mode if self.label is None else f"{self.label}:{mode}")
 
 
 class Segment(NamedTuple):
@@ -55,19 +69,28 @@ def choose_segments(drawn: Iterable[Segment], choice: Choice) -> set[Segment]:
         return {one for one in segments if one.number == label}
     if named or (isinstance(label, str) and any(one.name for one in segments)):
         return named
-    if not segments or (label in (None, 1) and len(segments) == 1):
+    if not segments or (choice.takes_any and len(segments) == 1):
         return set(segments)
-    options = [_quoted(one.name) if one.name else str(one.number or 1) for one in segments]
+    options = [one.name or str(one.number or 1) for one in segments]
     if label is not None:
-        raise Unusable(f"has no label {label}, only {', '.join(options[:_LISTED])}; add --mask-value {options[0]}")
+        known = ", ".join(map(_quoted, options[:_LISTED]))
+        raise Unusable(f"has no label {label}, only {known}; add {choice.taking(options[0])}")
     listed = [" ".join(str(part) for part in one if part is not None) or "unnamed" for one in segments]
-    raise several_labels(listed, options[0])
+    raise several_labels(listed, options)
 
 
-def several_labels(listed: list[str], example: str) -> Unusable:
+def several_labels(listed: list[str], values: list[str]) -> Unusable:
+    """The refusal of a mask with several labels. `values` take them, and are numbers or names."""
     shown = ", ".join(listed[:_LISTED]) + (", ..." if len(listed) > _LISTED else "")
-    return Unusable(f"has several labels ({shown}); choose one, as in --mask-value {example}")
+    each = " ".join(
+        f"--structure {_quoted(value if isinstance(Choice.parse(value).label, str) else f'{name}={value}')}"
+        for name, value in zip(("first", "second"), values, strict=False)
+    )
+    return Unusable(
+        f"has several labels ({shown}); choose one, as in --mask-value {_quoted(values[0])}, "
+        f"or name each for the generalist, as in {each}"
+    )
 
 
 def _quoted(text: str) -> str:
-    return text if re.fullmatch(r"[\w:.-]+", text) else f'"{text}"'
+    return text if re.fullmatch(r"[\w:.=-]+", text) else f'"{text}"'

@@ -1,6 +1,6 @@
 """Loading masks of any format onto their image."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,8 @@ from sonocad.images.masks.choice import Choice
 from sonocad.images.masks.data_files import require_own_data
 from sonocad.images.masks.placement import Patch, Placed, Target, place
 
-Value = int | str | None
+Value = int | str | Mapping[str, str] | None
+"""The label to take, as `--mask-value` names it, or the label of each structure by its name."""
 
 _READERS: dict[str, Callable[[Path, Choice, Target], list[Patch]]] = {
     ".json": annotation_json.read,
@@ -38,18 +39,38 @@ def load_mask(
 ) -> np.ndarray:
     """The union of the mask files on one frame, as bool (row, column).
 
+    With structures it is uint8: 0 for the background, 1 for the first structure, and so on. Where two overlap, the
+    pixel goes to the smaller one, so that a part is not lost in the whole.
+
     Args:
         shape: The image's rows and columns.
         frame: The image's frame or slice, by default the middle one, as for `load_image`. See `drawn_frame`.
-        value: The label to take, as `--mask-value` names it.
         image: The image that the masks belong to. Masks that carry a position or a reference are placed by it.
     """
     if not paths:
         raise ValueError("An image without mask files is not annotated, which is not an empty mask.")
+    regions = [_union(paths, shape, frame, choice, image) for choice in _choices(value)]
+    if not isinstance(value, Mapping):
+        return regions[0]
+    labels = np.zeros(shape, np.uint8)
+    for index in sorted(range(len(regions)), key=lambda index: -np.count_nonzero(regions[index])):
+        labels[regions[index]] = index + 1
+    return labels
+
+
+def _choices(value: Value) -> list[Choice]:
+    if isinstance(value, Mapping):
+        return [Choice.parse(label, name) for name, label in value.items()]
+    return [Choice.parse(value)]
+
+
+def _union(
+    paths: Sequence[str | Path], shape: tuple[int, int], frame: int | None, choice: Choice, image: str | Path | None
+) -> np.ndarray:
     union, annotated = np.zeros(shape, bool), False
     for path in map(Path, paths):
         target = Target(shape) if image is None else _target(Path(image), path)
-        mask = _placed(path, value, target)
+        mask = _placed(path, choice, target)
         if None in mask.planes:
             union |= mask.planes[None]
         numbered = [key for key in mask.planes if key is not None]
@@ -67,14 +88,18 @@ def drawn_frame(paths: Sequence[Path], image: Path, *, value: Value = None) -> i
     """The one frame of a cine or volume on which the masks are drawn, or None if there is not exactly one."""
     if not paths or read_header(image).frames == 1:
         return None
-    masks = [_placed(path, value, _target(image, path)) for path in paths]
+    masks = _all_placed(paths, image, value)
     frames = {frame for mask in masks for frame, plane in mask.planes.items() if plane.any() or not mask.complete}
     return frames.pop() if len(frames) == 1 else None
 
 
 def covers_volume(paths: Sequence[Path], image: Path, *, value: Value = None) -> bool:
     """Whether the masks annotate all frames of the image, and not only one."""
-    return bool(paths) and all(_placed(path, value, _target(image, path)).complete for path in paths)
+    return bool(paths) and all(mask.complete for mask in _all_placed(paths, image, value))
+
+
+def _all_placed(paths: Sequence[Path], image: Path, value: Value) -> list[Placed]:
+    return [_placed(path, choice, _target(image, path)) for path in paths for choice in _choices(value)]
 
 
 def _target(image: Path, mask: Path) -> Target:
@@ -95,10 +120,10 @@ def _describe(image: Path, flat: bool) -> Target:
 
 
 @cached_by_file(entries=4)
-def _placed(path: Path, value: Value, target: Target) -> Placed:
+def _placed(path: Path, choice: Choice, target: Target) -> Placed:
     if path.is_file() and path.stat().st_size == 0:
         raise Unusable("is empty; copy or export it again")
-    choice, kind = Choice.parse(value), "dicom" if path.is_dir() else format_of(path)
+    kind = "dicom" if path.is_dir() else format_of(path)
     if kind in ("nrrd", "metaimage"):
         require_own_data(path, metaimage=kind == "metaimage")
     if path.suffix.lower() in _READERS:

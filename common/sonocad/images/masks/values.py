@@ -17,20 +17,20 @@ def select_label(mask: Decoded, choice: Choice) -> np.ndarray:
     codes, labels, soft = _crisp(pixels, lossy=mask.lossy)
     label, colour = choice.label, pixels.shape[-1] == 3
     if labels and isinstance(label, str):
-        raise Unusable(f"holds numbers, not names such as {label}; add --mask-value {labels[0]:.0f}")
+        raise Unusable(f"holds numbers, not names such as {label}; add {choice.taking(f'{labels[0]:.0f}')}")
     if labels and label is None and mask.lossy and pixels.max() < 32:
         raise Unusable("is a JPEG of class numbers, which JPEG alters; save it as PNG, or add --mask-value 1")
     if len(labels) > 1 and label is None:
         names = [f"0x{code:06x}" if colour else f"{code:g}" for code in labels]
-        raise several_labels(names, names[0])
-    if label is None or isinstance(label, str) or (label == 1 and not colour and labels in ([1], [255], [65535])):
+        raise several_labels(names, names)
+    if label is None or isinstance(label, str) or (choice.takes_any and not colour and labels in ([1], [255], [65535])):
         region = codes != 0
     else:
         inexact = mask.lossy or (mask.alpha is not None and mask.indices is None and mask.alpha.max() < 255)
         region = np.isin(codes, [code for code in labels if _same(code, label, colour, inexact)] if label else 0)
     in_doubt = mask.affine is None and len(labels) == 1 and label != 0 and not (choice.as_drawn or region.all())
     if in_doubt and _edge_share(region) > edge_limit:
-        remedy = f"add --mask-value 0 to take the other side, or {choice.option('as-drawn')} to keep this one"
+        remedy = f"add {choice.taking('0')} to take the other side, or {choice.option('as-drawn')} to keep this one"
         raise Unusable(f"looks inverted, since its label runs along the picture's edge; {remedy}")
     if soft and len(labels) > 1:  # the soft edge of a bright label passes through the darker ones
         region = ndimage.binary_opening(region, np.ones((1, 2, 2)))
@@ -61,7 +61,7 @@ def _stored_labels(mask: Decoded, choice: Choice) -> tuple[np.ndarray, float]:
                 return pixels, limit
             limit = 1 / 3
         shades = choice.label is None and pixels.shape[-1] == 1 and len(np.unique(indices)) > 2 and limit > 1 / 2
-        if not shades and (choice.label in (None, 0, 1) or choice.label in np.unique(indices).tolist()):
+        if not shades and (choice.takes_any or choice.label == 0 or choice.label in np.unique(indices).tolist()):
             return indices[..., None], limit
         return pixels * (indices != 0)[..., None], limit
     if mask.alpha is not None and mask.alpha.min() < 255 and mask.alpha.any():  # undo the laying on black

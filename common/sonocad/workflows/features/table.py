@@ -55,10 +55,12 @@ def write_features(
         processes: By default, one for each core if the table is long enough to gain by it.
         keep: Further inputs that must not be replaced.
     """
+    if options.structures:
+        raise Refusal("Features are measured for one label at a time. Use --mask-value in place of --structure.")
     mask_value = settings.mask_value if options.mask_value is None else options.mask_value
     cohort = read_cohort(data, replace(options, for_training=False, mask_value=mask_value))
     if not options.label:
-        _take_mask_values(cohort)
+        _take_mask_values(cohort, mask_value)
     cases, record = cohort.cases, output.with_suffix(".settings.json")
     problems = cohort.problems + _output_problems(output, record, [cohort.source, *keep], cases, overwrite=overwrite)
     if cohort.source.is_dir() and output.resolve() == (data / TABLE_NAME).resolve():
@@ -111,13 +113,13 @@ def write_features(
     return len(failures)
 
 
-def _take_mask_values(cohort: Cohort) -> None:
+def _take_mask_values(cohort: Cohort, mask_value: int | str | None) -> None:
     """In PyRadiomics's batch table, `Label` is the value to take from each row's mask, and no class."""
     labels = [case.label for case in cohort.cases if case.label]
     if {"Image", "Mask", "Label"} <= set(cohort.headers) and all(one.isdecimal() and int(one) for one in labels):
         for case in cohort.cases:
             if case.label:
-                choice = Choice.parse(case.mask_value)
+                choice = Choice.parse(mask_value)
                 case.mask_value = case.label + (":filled" if choice.filled else ":as-drawn" if choice.as_drawn else "")
 
 
