@@ -61,7 +61,6 @@ class Config:
 
     folder: Path
     content: dict[str, Any]
-    problems: tuple[str, ...] = ()
 
     @classmethod
     def load(

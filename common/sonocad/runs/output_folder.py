@@ -38,11 +38,11 @@ class OutputFolder:
 
     Args:
         in_place: the folder is the bundle being trained, whose configs and docs stay as they are.
-        part: the name of the one part of the job that this process does, while others may do the rest.
+        only: the name of the one model that this process trains, while other processes may train the rest.
     """
 
     def __init__(
-        self, path: Path, kind: Literal["run", "results"], *, overwrite: bool, in_place: bool = False, part: str = ""
+        self, path: Path, kind: Literal["run", "results"], *, overwrite: bool, in_place: bool = False, only: str = ""
     ) -> None:
         self.path = path
         self.kind = kind
@@ -52,9 +52,9 @@ class OutputFolder:
         self.staging = self.work / "staging"
         self.complete = self.work / COMPLETE
         self.job = self.work / "job.json"
-        """Says what the work is part of. Without it, nothing there is used again."""
+        """Says which job the work belongs to. Without it, nothing there is used again."""
         self.record = RECORD if kind == "run" else RESULTS_RECORD
-        self._own, self._gate = (FileLock(self.work / name) for name in (f"{part}.lock" if part else "lock", _GATE))
+        self._own, self._gate = (FileLock(self.work / name) for name in (f"{only}.lock" if only else "lock", _GATE))
 
     def problems(self) -> list[str]:
         """The reasons why the job may not write here."""
@@ -117,7 +117,7 @@ class OutputFolder:
 
     @contextmanager
     def claim(self) -> Iterator[None]:
-        """Hold the folder, or this process's part of it, against other processes."""
+        """Hold the folder, or this process's one model in it, against other processes."""
         with self.gate():
             if self._taken():
                 raise Refusal(self._busy)

@@ -51,7 +51,7 @@ def _train(config: Config, examined: Examined | None) -> int:
     path, data = Path(config["output_dir"] or config.root), config["dataset_dir"]
     only = "" if config["only"] is None else model_name(config["only"])
     in_place = path.resolve() == config.root.resolve() and (path / "configs" / "train.json").is_file()
-    output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place, part=_stem(only))
+    output = OutputFolder(path, "run", overwrite=config["overwrite"] is True, in_place=in_place, only=_stem(only))
     problems = [*output.problems(), *torchrun_problems(config)]
     if only and data is None:
         problems.append("--only needs a cohort that all jobs share. Name one with --dataset_dir.")
