@@ -11,7 +11,7 @@ from sonocad.errors import Refusal
 from sonocad.networks.backbones import BACKBONES, build_blocks
 from sonocad.networks.pretrained import load_pretrained
 from sonocad.studies.synovitis.grader import Grader
-from sonocad.training import AuxiliaryLoss
+from sonocad.studies.synovitis.loss import AuxiliaryLoss
 
 GREY = torch.rand(2, 1, 80, 96, generator=torch.Generator().manual_seed(0))
 STANDARD = (GREY - 0.45) / 0.226

@@ -1,6 +1,6 @@
 """Heads whose tensors take their shapes from the data."""
 
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -8,6 +8,22 @@ from torch import nn
 
 class Fitted(nn.Module):
     """A head whose buffers start empty. `Model.sizes` records their shapes, so that a stored model is built to fit."""
+
+    pooled = False
+    """True if each of the head's own numbers comes from many cases at once."""
+
+    def case_data(self) -> str | None:
+        """Say what the head keeps of single training cases, for the card of a shared model."""
+        return None if self.pooled else "takes its size from the training data, and may keep numbers of single cases"
+
+    def _apply(self, fn: Any, recurse: bool = True) -> Self:
+        """Keep a head that computes in float64 on the CPU, since Apple's GPU has no such type. It is small.
+
+        Every `to` of a parent module comes through here, and PyTorch has no public hook for that.
+        """
+        if any(buffer.dtype == torch.float64 for buffer in self.buffers()):
+            return self
+        return super()._apply(fn, recurse)
 
     def declare(self, *names: str, dtype: torch.dtype = torch.float64) -> None:
         """In a constructor: add buffers that `store` will fill."""

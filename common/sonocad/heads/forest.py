@@ -29,9 +29,13 @@ class Forest(Fitted):
         nodes = self.roots.expand(len(rows), -1)
         while True:
             right = rows.gather(1, self.features[nodes]) > self.thresholds[nodes]
-            if torch.equal(below := self.children_of[nodes, right.long()], nodes):
+            below = self.children_of[nodes, right.long()]
+            if torch.equal(below, nodes):
                 return self.votes[nodes].mean(1)
             nodes = below
+
+    def case_data(self) -> str:
+        return "splits midway between two cases' feature values, and a leaf can hold the class of a single case"
 
     def fit(self, rows: torch.Tensor, labels: torch.Tensor, *, seed: int = 0, **options: Any) -> None:
         """`options` are those of `RandomForestClassifier`."""

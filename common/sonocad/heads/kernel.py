@@ -31,6 +31,12 @@ class KernelRidge(nn.Module):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         return self._kernel(self.projection(rows), self.centres) @ self.weights + self.bias
 
+    def case_data(self) -> str:
+        return (
+            f"keeps {int(self.centres.any(1).sum())} cluster centres of the training scans' features. A small "
+            "cluster's centre can be the features of one scan or one patient"
+        )
+
     def fit(self, rows: torch.Tensor, targets: torch.Tensor, *, weights: torch.Tensor, penalty: float = 0.3) -> None:
         """`targets` is (rows, outputs), with NaN where a row has none. `weights` are those of the features."""
         from sklearn.cluster import KMeans
@@ -45,13 +51,16 @@ class KernelRidge(nn.Module):
         self.centres.zero_()[:count] = centres
         self.weights.zero_()
         self.bias.zero_()
-        kernel, ridge = self._kernel(points, centres).double(), penalty * self._kernel(centres, centres).double()
+        # On the CPU, since Apple's GPU has no float64.
+        kernel = self._kernel(points, centres).cpu().double()
+        ridge = penalty * self._kernel(centres, centres).cpu().double()
         ridge.diagonal().add_(1e-4)
-        for output, target in enumerate(targets.to(kernel).T):
-            if (known := target.isfinite()).any():
+        for output, target in enumerate(targets.cpu().double().T):
+            known = target.isfinite()
+            if known.any():
                 design, mean = kernel[known], target[known].mean()
                 solution = torch.linalg.solve(design.T @ design + ridge, design.T @ (target[known] - mean))
-                self.weights[:count, output], self.bias[output] = solution, mean
+                self.weights[:count, output], self.bias[output] = solution.to(centres), mean.to(centres)
 
     def _kernel(self, points: torch.Tensor, centres: torch.Tensor) -> torch.Tensor:
         squared = points.square().sum(-1, keepdim=True) + centres.square().sum(-1) - 2 * points @ centres.T

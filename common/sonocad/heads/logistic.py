@@ -11,6 +11,7 @@ class Logistic(Fitted):
 
     weights: torch.Tensor
     bias: torch.Tensor
+    pooled = True
 
     def __init__(self, features: int, classes: int) -> None:
         super().__init__()
@@ -24,7 +25,7 @@ class Logistic(Fitted):
         """A class that does not occur gets next to no probability."""
         from sklearn.linear_model import LogisticRegression
 
-        features, classes = rows.double().cpu().numpy(), labels.long().cpu().numpy()
+        features, classes = rows.cpu().double().numpy(), labels.long().cpu().numpy()
         present = np.unique(classes)
         weights, bias = np.zeros((rows.shape[1], len(self.bias))), np.full(len(self.bias), -20.0)
         bias[present] = 0

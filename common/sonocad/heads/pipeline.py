@@ -5,7 +5,6 @@ from typing import Any, Literal, Self, get_args
 
 import numpy as np
 import torch
-from torch import nn
 
 from sonocad.heads.fitted import Fitted
 from sonocad.heads.forest import Forest
@@ -21,8 +20,10 @@ Kind = Literal["forest", "svm", "logistic"]
 _LEAST_PROBABILITY = 0.005
 
 
-class Reduction(nn.Module):
+class Reduction(Fitted):
     """Selection, then scaling, then a spectral embedding if one was asked for."""
+
+    pooled = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,7 +45,8 @@ class Reduction(nn.Module):
         seed: int = 0,
     ) -> Self:
         self.selection.fit(rows, labels, selector, count=count, seed=seed)
-        self.scaler.fit(selected := self.selection(rows), scaling)
+        selected = self.selection(rows)
+        self.scaler.fit(selected, scaling)
         if components:
             self.embedding.fit(self.scaler(selected), components, seed=seed)
         return self
@@ -54,6 +56,7 @@ class Classifier(Fitted):
     """Logits from whichever kind of classifier was fitted."""
 
     kind: torch.Tensor
+    pooled = True
 
     def __init__(self, classes: int) -> None:
         super().__init__()

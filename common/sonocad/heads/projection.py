@@ -35,8 +35,8 @@ class Projection(nn.Module):
         self.scale *= self._standard(rows).square().sum(1).mean().sqrt().clamp(min=1e-6)
         # Few rows would be spanned exactly, and then every new one would look strange.
         count = min(self.axes.shape[1], max(1, len(rows) // 3))
-        axes = torch.pca_lowrank(self._standard(rows), count, center=False, niter=2)[2]
-        self.axes.zero_()[:, :count] = axes
+        axes = torch.pca_lowrank(self._standard(rows).cpu(), count, center=False, niter=2)[2]
+        self.axes.zero_()[:, :count] = axes.to(rows.device)
 
     def _standard(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows.to(self.mean) - self.mean).div_(self.scale)

@@ -26,11 +26,14 @@ class Scaler(Fitted):
         scaled = (rows.to(self.offset) - self.offset) / self.scale
         return scaled @ self.axes if self.axes.numel() else scaled
 
+    def case_data(self) -> str:
+        return "keeps an offset and a scale for each feature, which under min-max scaling are two cases' values"
+
     def fit(self, rows: torch.Tensor, scaling: Scaling) -> None:
         from sklearn.decomposition import PCA
         from sklearn.preprocessing import MinMaxScaler, StandardScaler
 
-        features = rows.double().cpu().numpy()
+        features = rows.cpu().double().numpy()
         self.store(offset=0.0, scale=1.0, axes=[])
         if scaling == "minmax":
             extremes = MinMaxScaler().fit(features)
@@ -38,5 +41,6 @@ class Scaler(Fitted):
         elif scaling != "none":
             standard = StandardScaler().fit(features)
             self.store(offset=standard.mean_, scale=standard.scale_)
-            if scaling == "pca" and (scaled := standard.transform(features)).any():
+            scaled = standard.transform(features)
+            if scaling == "pca" and scaled.any():
                 self.store(axes=PCA(PCA_VARIANCE, svd_solver="full").fit(scaled).components_.T.copy())

@@ -17,10 +17,10 @@ Fold = tuple[np.ndarray, np.ndarray]
 
 def inner_folds(labels: Any, groups: Sequence[int] | np.ndarray, *, count: int, seed: int) -> list[Fold]:
     """Stratified folds of whole groups. Rows too few to divide give one fold, which has them on both sides."""
-    parts = np.array(stratified_folds([str(int(label)) for label in labels], list(groups), count=count, seed=seed))
-    if len(set(parts)) == 1:
-        return [(np.arange(len(parts)), np.arange(len(parts)))]
-    return [(np.flatnonzero(parts != part), np.flatnonzero(parts == part)) for part in np.unique(parts)]
+    fold_of = np.array(stratified_folds([str(int(label)) for label in labels], list(groups), count=count, seed=seed))
+    if len(set(fold_of)) == 1:
+        return [(np.arange(len(fold_of)), np.arange(len(fold_of)))]
+    return [(np.flatnonzero(fold_of != fold), np.flatnonzero(fold_of == fold)) for fold in np.unique(fold_of)]
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,10 @@ def choose(
     tried: dict[str, Choice] = {}
 
     def attempt(settings: dict[str, Any]) -> Choice:
-        if (key := repr(settings)) not in tried:
-            parts = torch.cat([predict(index, **settings).cpu() for index in range(len(folds))])
-            logits = parts[np.concatenate([held for _, held in folds]).argsort()]
+        key = repr(settings)
+        if key not in tried:
+            held_out = torch.cat([predict(index, **settings).cpu() for index in range(len(folds))])
+            logits = held_out[np.concatenate([held for _, held in folds]).argsort()]
             tried[key] = Choice.of(settings, logits, labels)
         return tried[key]
 

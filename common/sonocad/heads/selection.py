@@ -17,6 +17,7 @@ class Selection(Fitted):
     """Keeps the best columns, best first."""
 
     columns: torch.Tensor
+    pooled = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -29,7 +30,7 @@ class Selection(Fitted):
         self, rows: torch.Tensor, labels: torch.Tensor, selector: Selector, *, count: int | None = None, seed: int = 0
     ) -> None:
         """Without a `count`, keep as many features as have a mean decrease in impurity of at least the average."""
-        features, classes = rows.double().cpu().numpy(), labels.cpu().numpy()
+        features, classes = rows.cpu().double().numpy(), labels.cpu().numpy()
         if selector == "all":
             self.store(columns=np.arange(features.shape[1]))
             return

@@ -34,12 +34,16 @@ class SpectralEmbedding(Fitted):
         squared = self._squared_distances(rows)
         return (-self.gamma * squared).masked_fill(squared == 0, -torch.inf)
 
+    def case_data(self) -> str:
+        return f"keeps {self.points.shape[1]} features of each of {len(self.points)} training cases"
+
     def fit(self, rows: torch.Tensor, components: int, *, seed: int = 0) -> None:
         from sklearn.manifold import spectral_embedding
 
         self.store(points=rows.clamp(-_MOST_DEVIATIONS, _MOST_DEVIATIONS), gamma=1.0)
         squared = self._squared_distances(rows)
-        if (components := min(components, len(rows) - 3)) < 1 or not squared.any():
+        components = min(components, len(rows) - 3)
+        if components < 1 or not squared.any():
             self.store(coordinates=torch.zeros(len(rows), 1))
             return
         # The affinity falls to 1/e^2 at a typical row's tenth neighbour, so the walk follows the local structure.

@@ -27,8 +27,14 @@ class SupportVectors(Fitted):
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         distances = torch.cdist(rows.to(self.vectors), self.vectors, compute_mode="donot_use_mm_for_euclid_dist")
-        each = ((-self.gamma * distances.square()).exp() @ self.weights + self.bias).sigmoid()
-        return each / each.sum(-1, keepdim=True)
+        scores = ((-self.gamma * distances.square()).exp() @ self.weights + self.bias).sigmoid()
+        return scores / scores.sum(-1, keepdim=True)
+
+    def case_data(self) -> str:
+        return (
+            f"keeps the features of {len(self.vectors)} training cases as support vectors, with weights that "
+            "give their classes away"
+        )
 
     def fit(
         self, rows: torch.Tensor, labels: torch.Tensor, *, groups: Sequence[int] | np.ndarray, seed: int = 0
@@ -37,7 +43,7 @@ class SupportVectors(Fitted):
         from sklearn.calibration import CalibratedClassifierCV
         from sklearn.svm import SVC
 
-        features, classes = rows.double().cpu().numpy(), labels.cpu().numpy()
+        features, classes = rows.cpu().double().numpy(), labels.cpu().numpy()
         gamma = 1 / (features.shape[1] * (features.var() or 1))
         weights, bias = np.zeros((len(rows), self.classes)), np.full(self.classes, -30.0)
         present, folds = np.unique(classes), inner_folds(classes, groups, count=3, seed=seed)

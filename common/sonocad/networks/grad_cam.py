@@ -1,4 +1,4 @@
-"""Grad-CAM: where a convolutional classifier found the evidence for its call."""
+"""Grad-CAM: where a convolutional classifier found the evidence for its predicted class."""
 
 from collections.abc import Callable
 
@@ -27,7 +27,7 @@ class _Probe(nn.Module):
 
 
 def grad_cam(features: torch.Tensor, head: Head, class_index: int) -> torch.Tensor:
-    """From the last convolutional layer's (1, channel, row, column) output, a map of that size from 0 to 1."""
+    """Turn the last convolutional layer's (1, channel, row, column) output into a map of that size, from 0 to 1."""
     with torch.enable_grad():
         leaf = features.detach().float().contiguous().requires_grad_()
         # MONAI's own normalisation turns the map upside down, so the raw one is taken.
@@ -39,8 +39,8 @@ def grad_cam(features: torch.Tensor, head: Head, class_index: int) -> torch.Tens
     return heat / heat.max().clamp(min=torch.finfo().tiny)
 
 
-def explain_call(model: Model, logits: torch.Tensor, features: torch.Tensor, head: Head) -> torch.Tensor:
-    """The map for the class that `model` calls from these logits."""
+def explain_prediction(model: Model, logits: torch.Tensor, features: torch.Tensor, head: Head) -> torch.Tensor:
+    """Compute the map for the class that `model` predicts from these logits."""
     probabilities = model.decision(logits)[0].detach().cpu().numpy()
     return grad_cam(
         features, head, int(call(probabilities, task=model.task, threshold=float(model.decision.threshold)))
@@ -50,7 +50,7 @@ def explain_call(model: Model, logits: torch.Tensor, features: torch.Tensor, hea
 def classify_and_explain(
     model: Model, image: torch.Tensor, blocks: nn.Module, head: Head, *, mirror: bool
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The logits of one image, with `mirror` averaged with its mirror image's, and the map for their call."""
+    """Give one image's logits and the map for its predicted class. `mirror` averages in the mirror image's logits."""
     features = blocks(torch.stack([image, image.flip(-1)]) if mirror else image[None])
     logits = head(features).mean(0, keepdim=True)
-    return logits, explain_call(model, logits, features[:1], head)
+    return logits, explain_prediction(model, logits, features[:1], head)

@@ -10,8 +10,8 @@ _LEAST_PIXELS = 25
 
 
 def texture(image: torch.Tensor, region: np.ndarray, settings: Settings) -> torch.Tensor:
-    """The features of a (row, column) image. A speck or a line, which has no texture of its own, is widened first."""
+    """Compute the features of a (row, column) image. A speck or a line has no texture, so it is widened first."""
     if region.sum() < _LEAST_PIXELS or min(region.any(0).sum(), region.any(1).sum()) < 2:
         region = ndimage.binary_dilation(region, np.ones((5, 5)))
-    features = extract(image.double().cpu().numpy(), region, settings)
+    features = extract(image.cpu().double().numpy(), region, settings)
     return torch.tensor(list(features.values()), dtype=torch.float64)

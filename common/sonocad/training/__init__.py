@@ -2,12 +2,11 @@
 
 from sonocad.training.calibration import Calibration
 from sonocad.training.loader import ShardedDataLoader
-from sonocad.training.losses import AuxiliaryLoss, JointLoss, ValidationLoss
+from sonocad.training.losses import JointLoss, ValidationLoss
 from sonocad.training.runner import Fit, check_stages, fit_model
 from sonocad.training.trainer import PrepareTargets, TaskInferer, Trainer
 
 __all__ = [
-    "AuxiliaryLoss",
     "Calibration",
     "Fit",
     "JointLoss",

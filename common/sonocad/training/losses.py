@@ -30,28 +30,18 @@ class JointLoss(nn.Module):
         class_weight, dice_weight, pixel_weight = self.weights
         # Tied to the outputs, so that a batch without any annotation can still be stepped through.
         loss = torch.stack([0 * output.sum() for output in outputs.values()]).sum()
-        if "logits" in outputs and (labelled := targets["label"] >= 0).any():
+        if "logits" in outputs and (targets["label"] >= 0).any():
+            labelled = targets["label"] >= 0
             logits, labels = outputs["logits"][labelled], targets["label"][labelled]
             loss = loss + class_weight * F.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        if "mask" in outputs and (outlined := targets["has_mask"]).any():
+        if "mask" in outputs and targets["has_mask"].any():
+            outlined = targets["has_mask"]
             logits, masks = outputs["mask"][outlined], targets["mask"][outlined].clamp(0, 1)
-            if (scored := masks.flatten(1).any(1) | self.dice.batch).any():
+            scored = masks.flatten(1).any(1) | self.dice.batch
+            if scored.any():
                 loss = loss + dice_weight * self.dice(logits[scored], masks[scored])
             loss = loss + pixel_weight * F.binary_cross_entropy_with_logits(logits, masks)
         return loss
-
-
-class AuxiliaryLoss(nn.Module):
-    """Cross-entropy of `logits`, plus `weight` times that of each of the `auxiliary` classifiers."""
-
-    def __init__(self, *, weight: float, label_smoothing: float = 0.0) -> None:
-        super().__init__()
-        self.weight = weight
-        self.entropy = nn.CrossEntropyLoss(label_smoothing=label_smoothing)
-
-    def forward(self, outputs: Mapping[str, Any], targets: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        auxiliary = sum(self.entropy(logits, targets["label"]) for logits in outputs.get("auxiliary", ()))
-        return self.entropy(outputs["logits"], targets["label"]) + self.weight * auxiliary
 
 
 class ValidationLoss(Average):

@@ -25,15 +25,15 @@ def table(tmp_path_factory):
 @pytest.fixture(scope="module")
 def run(table):
     """Also notes which scans each cross-fitted network learnt from, and which it measured."""
-    seen, measure_part = [], CrossFit.measure_part
+    seen, measure_fold = [], CrossFit.measure_fold
 
-    def noting(self, *, part):
+    def noting(self, *, fold):
         before = set(self.workspace.saved.get("held out", ()))
-        measure_part(self, part=part)
+        measure_fold(self, fold=fold)
         measured = set(self.workspace.saved["held out"]) - before
-        seen.append([{self.items[row]["group"] for row in rows} for rows in (self.training_rows(part), measured)])
+        seen.append([{self.items[row]["group"] for row in rows} for rows in (self.training_rows(fold), measured)])
 
-    with mock.patch.object(CrossFit, "measure_part", noting):
+    with mock.patch.object(CrossFit, "measure_fold", noting):
         sonocad("train", "breast", table, "-o", table.parent / "run", "--folds=0", "--overlay=quick", "--set=epochs=8")
     return table.parent / "run", seen
 
@@ -91,6 +91,6 @@ def test_labels_alone_are_refused(table, tmp_path):
 @pytest.mark.parametrize("level", [0, 255])
 def test_a_blank_scan_has_finite_features(level):
     network = BreastModel(encoder="resnet18", image_size=(32, 32), radiomics={"filters": ["log", "wavelet"]}).eval()
-    scene = torch.full((2, 40, 50), level, dtype=torch.uint8)
-    lesion = network.find(scene)
-    assert np.isfinite([*lesion.latent, *network.conventional(scene, lesion)]).all()
+    scan = torch.full((2, 40, 50), level, dtype=torch.uint8)
+    lesion = network.find(scan)
+    assert np.isfinite([*lesion.latent, *network.conventional(scan, lesion)]).all()

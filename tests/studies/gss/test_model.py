@@ -4,7 +4,8 @@ from torch import nn
 
 from sonocad.cohort import Task
 from sonocad.errors import Refusal
-from sonocad.networks import MirrorInferer, task_sizes
+from sonocad.networks import task_sizes
+from sonocad.studies.gss.inferer import MirrorInferer
 from sonocad.studies.gss.model import GssNet
 
 IMAGE = torch.randn(2, 1, 37, 50, generator=torch.Generator().manual_seed(0))

@@ -99,9 +99,16 @@ def test_the_search_stops_at_the_first_stage_that_is_no_better_and_keeps_the_one
         criterion="brier",
         seed=0,
     )
+
+    def rounds():
+        steps = search.screening, search.unfreezing, search.refit
+        return [one for step in steps for one in step(head_epochs=1, epochs=1)]
+
     done = []
-    while (stage := search.stages(head_epochs=1, epochs=1)[len(done)])["job"] != "calibration":
-        done.append((*(candidate := (stage["backbone"], stage["unfrozen"])), stage["trial"]))
+    while len(done) < len(rounds()):
+        stage = rounds()[len(done)]
+        candidate = stage["backbone"], stage["unfrozen"]
+        done.append((*candidate, stage["trial"]))
         if stage["trial"] is not None:
             right = torch.eye(2)[search.labels[search.folds[stage["trial"]][1]]]
             search.logits.setdefault(candidate, []).append(margins[candidate] * right)

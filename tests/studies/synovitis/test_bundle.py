@@ -11,6 +11,7 @@ from sonocad.cohort import simulate_cohort
 from sonocad.studies.synovitis.augmentation import Twelvefold
 from sonocad.studies.synovitis.detector import Detector, fuse_boxes
 from sonocad.studies.synovitis.detector_training import PrepareBoxes
+from sonocad.studies.synovitis.window import grading_window
 from sonocad.training.runner import Workspace
 from tests.support import ROOT, movable_rows, read_json, read_rows, sonocad, write_rows
 
@@ -40,9 +41,9 @@ def test_anchors_are_as_wide_and_flat_as_the_boxes():
 
 
 def test_boxes_follow_the_image_through_crop_resize_flip_and_zoom():
-    scene = np.zeros((2, 100, 200), np.uint8)
-    scene[0, 30:50, 110:160] = 200
-    item = {"image": scene, "window": (40, 10, 440, 210), "box": (260, 70, 360, 110)}
+    scan = np.zeros((2, 100, 200), np.uint8)
+    scan[0, 30:50, 110:160] = 200
+    item = {"image": scan, "window": (40, 10, 440, 210), "box": (260, 70, 360, 110)}
     dataset = Dataset([item] * 12, QUICK.build()["detection#transforms"])
     batch = PrepareBoxes().collate(list(dataset))
     for (image,), (box,) in zip(batch["image"], batch["boxes"], strict=True):
@@ -52,8 +53,14 @@ def test_boxes_follow_the_image_through_crop_resize_flip_and_zoom():
 
 def test_each_training_scan_gives_four_crops_that_are_plain_noisy_and_equalised():
     ramp = np.add.outer(np.linspace(0, 1, 60), np.linspace(0, 1, 90)) ** 3 * 30
-    scenes = Dataset([{"image": np.stack([ramp, 0 * ramp]).astype(np.uint8), "label": label} for label in (2, -1)])
-    options = {"network": QUICK.build()["network_def"], "scenes": scenes, "workspace": Workspace(), "mirror": False}
+    scans = Dataset([{"image": np.stack([ramp, 0 * ramp]).astype(np.uint8), "label": label} for label in (2, -1)])
+    options = {
+        "scans": scans,
+        "workspace": Workspace(),
+        "window_size": (32, 32),
+        "window_margin": (0, 0),
+        "mirror": False,
+    }
     images = [Twelvefold(**options, augment=True)[index]["image"] for index in range(12)]
     assert len(Twelvefold(**options, augment=True)) == len({image.numpy().tobytes() for image in images}) == 12
     for plain, noisy, equalised in zip(images[:4], images[4:8], images[8:], strict=True):
@@ -64,8 +71,7 @@ def test_each_training_scan_gives_four_crops_that_are_plain_noisy_and_equalised(
 
 
 def test_the_window_around_a_thin_box_reaches_well_above_and_below_it():
-    network = Config.load(ROOT / "bundles" / "synovitis", "train").build()["network_def"]
-    assert network.window(torch.zeros(2, 400, 500), (150, 100, 350, 110)) == (50, 35, 450, 175)
+    assert grading_window((400, 500), (150, 100, 350, 110), (0.5, 0.75)) == (50, 35, 450, 175)
 
 
 def test_boxes_alone_train_the_detector_alone_and_retinanet_finds_them(rows, tmp_path):

@@ -1,4 +1,4 @@
-"""The breast study's model: an autoencoder outlines the lesion, and a forest judges radiomics and latent features."""
+"""The breast study's model: an autoencoder outlines the lesion, and a forest classifies its features."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -31,7 +31,7 @@ class Lesion:
     probability: torch.Tensor
     """(1, row, column) on the network's grid, all 0 if nothing was found."""
     region: np.ndarray
-    """On the scene's grid: the largest lesion or, where none was found, the likeliest place for one."""
+    """On the scan's grid: the largest lesion or, where none was found, the likeliest place for one."""
     latent: torch.Tensor
 
     @property
@@ -45,6 +45,7 @@ class BreastHead(Fitted):
     pooled = True  # It keeps no number of a single case, which a pack's card would have to say.
 
     normal_share: torch.Tensor
+    pooled = True
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -58,7 +59,7 @@ class BreastHead(Fitted):
 
 
 class BreastModel(Model):
-    """The forests know only lesions. Where the cohort has a normal class, that is the call when none is found.
+    """The forests know only lesions. Where the cohort has a normal class, it is predicted when no lesion is found.
 
     Args:
         encoder: "resnet18", "resnet34", or "scratch" for the paper's own network.
@@ -97,20 +98,21 @@ class BreastModel(Model):
         return {"mask": self.autoencoder(image)[0]}
 
     def networks(self) -> dict[str, Network]:
-        diagnosis = (
-            "Take the largest lesion's radiomics, and the mean of `latent` over it.",
-            "Select, scale and embed these features, and run the random forest.",
+        then: tuple[str, ...] = (
+            MIRROR,
+            f"The lesion is where the sigmoid of `mask` exceeds 0.5, if that is {_LEAST_LESION:.1%} of the scan.",
         )
+        if "probabilities" in self.outputs:
+            then += (
+                "Take the largest lesion's radiomics, and the mean of `latent` over it.",
+                "Select, scale and embed these features, and run the random forest.",
+            )
         autoencoder = Network(
             run=self.autoencoder,
             shape=(1, *self.image_size),
             takes=f"The preprocessed scan's first channel, resized, {STANDARDISED}.",
             gives={"mask": "Logits of the lesion.", "latent": "The latent features."},
-            then=(
-                MIRROR,
-                f"The lesion is where the sigmoid of `mask` exceeds 0.5, if that is {_LEAST_LESION:.1%} of the scan.",
-                *diagnosis * ("probabilities" in self.outputs),
-            ),
+            then=then,
         )
         return {"autoencoder": autoencoder}
 
@@ -120,27 +122,30 @@ class BreastModel(Model):
         self.autoencoder.load_state_dict(fresh.state_dict())
 
     @torch.no_grad()
-    def find(self, scene: torch.Tensor) -> Lesion:
-        image = standardise(resize(scene[:1], self.image_size))[None].to(self.task_json.device)
-        views = self.autoencoder(torch.cat([image, image.flip(-1)]) if self.mirror else image)
-        logits, code = ((view[0] + view[-1].flip(-1)) / 2 if self.mirror else view[0] for view in views)
+    def find(self, scan: torch.Tensor) -> Lesion:
+        image = standardise(resize(scan[:1], self.image_size))[None].to(self.task_json.device)
+        logits, code = self.autoencoder(torch.cat([image, image.flip(-1)]) if self.mirror else image)
+        logits, code = self._mean_of_views(logits.cpu()), self._mean_of_views(code.cpu())
         probability = logits.sigmoid()
         found = (probability > 0.5).float().mean() >= _LEAST_LESION
-        fine = resize(probability, scene.shape[-2:])[0].cpu().numpy()
-        parts, _ = ndimage.label(fine >= (min(0.5, fine.max()) if found else fine.max() / 2))
-        region = parts == np.bincount(parts[parts > 0]).argmax()
+        fine = resize(probability, scan.shape[-2:])[0].numpy()
+        components, _ = ndimage.label(fine >= (min(0.5, fine.max()) if found else fine.max() / 2))
+        region = components == np.bincount(components[components > 0]).argmax()
         weights = F.adaptive_avg_pool2d(torch.from_numpy(region)[None].to(code), code.shape[-2:])
         return Lesion(probability * found, region, (code * weights).sum((1, 2)) / weights.sum())
 
-    def conventional(self, scene: torch.Tensor, lesion: Lesion) -> torch.Tensor:
-        return texture(scene[0], lesion.region, self.radiomics)
+    def _mean_of_views(self, maps: torch.Tensor) -> torch.Tensor:
+        return (maps[0] + maps[1].flip(-1)) / 2 if self.mirror else maps[0]
 
-    def predict(self, scene: torch.Tensor, *, features: str) -> dict[str, torch.Tensor]:
-        lesion = self.find(scene)
+    def conventional(self, scan: torch.Tensor, lesion: Lesion) -> torch.Tensor:
+        return texture(scan[0], lesion.region, self.radiomics)
+
+    def predict(self, scan: torch.Tensor, *, features: str) -> dict[str, torch.Tensor]:
+        lesion = self.find(scan)
         if "probabilities" not in self.outputs:
             return {"mask": lesion.probability[None]}
-        rows = {"conventional": self.conventional(scene, lesion)[None], "deep": lesion.latent[None]}
-        logits = self.with_normal(self.head(rows, features), torch.tensor([lesion.found]))
+        rows = {"conventional": self.conventional(scan, lesion)[None], "deep": lesion.latent[None]}
+        logits = self.with_normal(self.head(rows, features), torch.tensor([lesion.found])).to(self.task_json.device)
         outputs = {"mask": lesion.probability[None], "logits": logits, "probabilities": self.decision(logits)}
         classes = self.sizes["classes"]
         if self.empty_class is None:
@@ -150,7 +155,7 @@ class BreastModel(Model):
         return outputs | rule_outputs("no lesion was found", set(range(classes)) - {self.empty_class}, classes)
 
     def with_normal(self, logits: torch.Tensor, found: torch.Tensor) -> torch.Tensor:
-        """From the forest's logits, which know only lesions, to those of all classes."""
+        """Turn the forest's logits, which know only lesions, into those of all classes."""
         if self.empty_class is None:
             return logits
         share = self.head.normal_share[found.long()].to(logits)

@@ -20,45 +20,37 @@ from sonocad.training.tabular import labelled_rows, measure_rows, top_importance
 
 
 class CrossFit:
-    """Gives the forest each scan's conventional features under the mask of a network that had not seen that scan.
+    """Measure each scan's radiomics under the mask of a network that has not seen that scan.
 
-    The scans are dealt into `parts`, and a network is trained without each. The last of these then goes on to learn
+    The scans are assigned to `folds`, and a network is trained without each. The last of these then goes on to learn
     from all scans. It is the one that is kept, and so the latent features are its own.
     """
 
-    def __init__(self, *, network: BreastModel, dataset: Dataset, workspace: Workspace, parts: int, seed: int) -> None:
+    def __init__(self, *, network: BreastModel, dataset: Dataset, workspace: Workspace, folds: int, seed: int) -> None:
         self.network, self.dataset, self.workspace = network, dataset, workspace
         self.items: Sequence[Mapping[str, Any]] = dataset.data
         strata = [f"{item['label']} {item['has_target']}" for item in self.items]
-        self.parts = stratified_folds(strata, [item["group"] for item in self.items], count=parts, seed=seed)
+        self.fold_of = stratified_folds(strata, [item["group"] for item in self.items], count=folds, seed=seed)
 
-    def stages(self, *, checkpoint_every: int) -> list[dict[str, Any]]:
-        classifies = "probabilities" in self.network.outputs
-        parts = sorted(set(self.parts)) if classifies else []
-        training = {"job": "train#trainer", "part": None, "checkpoint_every": checkpoint_every}
-        hooks = {"before": "restart", "after": "measure_part"}
-        return [
-            *(
-                training | hooks | {"name": f"cross-fit {part + 1}", "part": part, "cost": 1 - 1 / max(2, len(parts))}
-                for part in parts
-            ),
-            training | {"name": "autoencoder"} | ({} if parts else {"before": "restart"}),
-            {"name": "forest", "job": "fit_forest", "cost": 0.1, "when": classifies},
-        ]
+    def rounds(self) -> list[dict[str, Any]]:
+        """List the folds, for a stage's `for_each`. The cost is the share of the scans that a network learns from."""
+        folds = sorted(set(self.fold_of))
+        return [{"fold": fold, "number": fold + 1, "cost": 1 - 1 / max(2, len(folds))} for fold in folds]
 
-    def training_rows(self, part: int | None) -> list[int]:
-        """The outlined scans outside `part`. Where one part holds them all, nothing can be held out."""
+    def training_rows(self, fold: int | None) -> list[int]:
+        """List the outlined scans outside `fold`. Where one fold holds all lesions, nothing can be held out."""
         outlined = [row for row, item in enumerate(self.items) if item["mask"]]
-        outside = [row for row in outlined if self.parts[row] != part]
+        outside = [row for row in outlined if self.fold_of[row] != fold]
         return outside if any(self.items[row]["has_target"] for row in outside) else outlined
 
-    def measure_part(self, *, part: int) -> None:
+    def measure_fold(self, *, fold: int) -> None:
         network = self.network.eval()
 
-        def measure(scene: torch.Tensor) -> tuple[bool, torch.Tensor]:
-            return (lesion := network.find(scene)).found, network.conventional(scene, lesion)
+        def measure(scan: torch.Tensor) -> tuple[bool, torch.Tensor]:
+            lesion = network.find(scan)
+            return lesion.found, network.conventional(scan, lesion)
 
-        rows = [row for row, item in enumerate(self.items) if self.parts[row] == part and item["label"] >= 0]
+        rows = [row for row, item in enumerate(self.items) if self.fold_of[row] == fold and item["label"] >= 0]
         measured = measure_rows(self.dataset, rows, measure, self.workspace.progress)
         self.workspace.saved.setdefault("held out", {}).update(zip(rows, measured, strict=True))
 
@@ -80,13 +72,14 @@ def fit_forests(
         reductions: the arguments of `Reduction.fit`, for the "conventional" and the "deep" features.
         forest: the values to try for arguments of scikit-learn's `RandomForestClassifier`.
     """
-    head, device = network.eval().head, network.task_json.device
-    latent, labels, groups = labelled_rows(dataset, lambda scene: network.find(scene).latent.cpu(), workspace.progress)
+    head = network.eval().head
+    latent, labels, groups = labelled_rows(dataset, lambda scan: network.find(scan).latent, workspace.progress)
     held_out = [pair for _, pair in sorted(workspace.saved["held out"].items())]
     found = torch.tensor([was_found for was_found, _ in held_out])
     rows = {"conventional": torch.stack([values for _, values in held_out]), "deep": torch.stack(latent).double()}
     lesion = labels != (-1 if network.empty_class is None else network.empty_class)
-    head.store(normal_share=[((~lesion[side]).sum() + 1).item() / (side.sum() + 2).item() for side in (~found, found)])
+    # Laplace's rule keeps a share above 0 and below 1.
+    head.store(normal_share=[(int((~lesion & side).sum()) + 1) / (int(side.sum()) + 2) for side in (~found, found)])
 
     folds = inner_folds(labels, groups, count=5, seed=seed)
     lesions = np.flatnonzero(lesion)
@@ -112,10 +105,10 @@ def fit_forests(
     choices = {}
     for name in FEATURE_SETS:
         best = choose([{key: values} for key, values in forest.items()], partial(predict, name), labels, folds)
-        head.forests[name] = fit(-1, name, **best.settings).to(device)
+        head.forests[name] = fit(-1, name, **best.settings)
         choices[f"forest on {name} features"] = best.facts()
         if name == features:
             network.decision.fit(best.logits.numpy(), labels.numpy(), task=network.task, threshold=threshold)
-    head.reductions.update({kind: reduction(-1, kind).to(device) for kind in rows})
+    head.reductions.update({kind: reduction(-1, kind) for kind in rows})
     names = [*feature_names(network.radiomics), *(f"latent_{index}" for index in range(LATENT))]
     return choices | top_importances(torch.cat([*rows.values()], 1)[lesion], labels[lesion], names, seed=seed)

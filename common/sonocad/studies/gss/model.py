@@ -96,7 +96,8 @@ class GssNet(Model):
         current = self.encoder(image)
         outputs = {}
         for task in tasks or self.phases[0]:
-            levels = current if tasks or self._encoder_of(task) is self.encoder else self._encoder_of(task)(image)
+            encoder = self.encoder if tasks else self._encoder_of(task)
+            levels = current if encoder is self.encoder else encoder(image)
             if task == "class" and self.classifier is not None:
                 outputs["logits"] = self._classify(levels[-1])
             elif self.decoder is not None:
@@ -105,17 +106,20 @@ class GssNet(Model):
 
     def networks(self) -> dict[str, Network]:
         meanings = {"class": ("logits", "Class scores before calibration."), "mask": ("mask", "Logits of the gland.")}
+        then: tuple[str, ...] = (MIRROR,)
+        if self.decoder is not None:
+            then += ("The gland is where the sigmoid of `mask` exceeds 0.5.",)
         unet = Network(
             run=lambda image: tuple(self(image).values()),
             shape=(1, "rows", "columns"),
             takes="The preprocessed scan, as it is.",
             gives=dict(meanings[task] for task in self.phases[0]),
-            then=(MIRROR, *["The gland is where the sigmoid of `mask` exceeds 0.5."] * (self.decoder is not None)),
+            then=then,
         )
         return {"unet": unet}
 
     def last_convolution(self, image: torch.Tensor) -> tuple[torch.Tensor, Head]:
-        """For Grad-CAM: the classifier's input, and the classifier."""
+        """Give the classifier's input and the classifier, for Grad-CAM."""
         return self._encoder_of("class")(image)[-1], self._classify
 
     def keep_joint_encoder(self) -> None:
@@ -141,24 +145,6 @@ class GssNet(Model):
         if fits and self.classifier is not None and earlier.classifier is not None:
             self.classifier.load_state_dict(earlier.classifier.state_dict())
 
-    def stages(self, *, epochs: int, joint_share: float) -> list[dict[str, Any]]:
-        """The scheme as stages for the shared runner. Every scheme takes `epochs` in all."""
-        joint = min(max(1, round(epochs * joint_share)), max(1, epochs - 1))
-        lengths = [epochs] if len(self.phases) == 1 else [joint, max(1, epochs - joint)]
-        stages: list[dict[str, Any]] = [
-            {
-                "name": " and ".join(tasks),
-                "job": "train#trainer",
-                "cost": length * (2.5 if "mask" in tasks else 1),
-                "epochs": length,
-                "tasks": tasks,
-            }
-            for tasks, length in zip(self.phases, lengths, strict=True)
-        ]
-        if len(stages) > 1:
-            stages.insert(1, {"name": "end of the joint phase", "job": "keep_joint_encoder", "cost": 0})
-        return [*stages, {"name": "calibration", "job": "calibration", "cost": 0.2}]
-
     def _classify(self, bottleneck: torch.Tensor) -> torch.Tensor:
         return self.get_submodule("classifier")(bottleneck.float().mean((2, 3))).float()
 
@@ -171,7 +157,8 @@ def _phases(scheme: str, sizes: Sizes) -> list[tuple[str, ...]]:
     phases = SCHEMES[scheme]
     if set(phases[0]) <= taught:
         return phases
-    if usable := tuple(task for task in phases[0] if task in taught):
+    usable = tuple(task for task in phases[0] if task in taught)
+    if usable:
         return [usable]
     needed = " or ".join({"class": "labels", "mask": "masks"}[task] for task in phases[0])
     raise Refusal(f"The scheme {scheme!r} needs {needed}, and the data has none. Add them, or set another scheme.")

@@ -11,12 +11,12 @@ import torch
 from sonocad.errors import Refusal
 from sonocad.heads import Classifier, Fitted, Reduction
 from sonocad.networks.export import STANDARDISED, Network
-from sonocad.networks.inferer import MirrorInferer
 from sonocad.networks.model import Model, Output, Sizes, region_output
 from sonocad.networks.texture import texture
 from sonocad.radiomics import Settings
 from sonocad.radiomics.names import FEATURES
 from sonocad.screen.scan_area import find_scan_area
+from sonocad.studies.gss.inferer import MirrorInferer
 from sonocad.studies.gss.model import GssNet
 from sonocad.transforms.scene import IN_OUTLINE, resize, standardise
 
@@ -39,7 +39,7 @@ def paper_settings(*, bin_width: float, normalize: bool) -> Settings:
 def measure(
     grey: torch.Tensor, name: str, region: np.ndarray, *, resolution: int, core: bool, bin_width: float, normalize: bool
 ) -> torch.Tensor:
-    """The features of a region with that `name`.
+    """Compute the features of a region. `name` says where the region came from.
 
     Args:
         resolution: the scan is shrunk to this many pixels. Texture matrices compare neighbouring pixels, so at a
@@ -62,8 +62,7 @@ def measure(
 class Extraction(Fitted):
     """The arguments of `measure`, which are chosen along with the classifier."""
 
-    pooled = True  # It keeps no number of a single case, which a pack's card would have to say.
-
+    pooled = True
     TYPES: ClassVar = {"resolution": int, "core": bool, "bin_width": float, "normalize": bool}
 
     def __init__(self) -> None:
@@ -103,22 +102,24 @@ class GssRadiomics(Model):
         return {"unet": replace(unet, shape=(1, *self.image_size), takes=takes, then=(*unet.then, diagnosis))}
 
     @torch.no_grad()
-    def outline(self, scene: torch.Tensor) -> dict[str, torch.Tensor]:
-        """The network's `mask`, if there is a network. It never sees a given mask."""
-        image = standardise(resize(scene[:1], self.image_size))[None].to(self.task_json.device)
+    def outline(self, scan: torch.Tensor) -> dict[str, torch.Tensor]:
+        """Predict the gland's `mask`, if there is a network. It never sees a given mask."""
+        image = standardise(resize(scan[:1], self.image_size))[None].to(self.task_json.device)
         return MirrorInferer()(image, self)
 
-    def region(self, scene: torch.Tensor, mask: torch.Tensor | None) -> tuple[str, np.ndarray]:
-        """The given mask, else the network's, else the `roi`, else the scan area: its name, and its pixels."""
-        grey, given = scene.cpu().numpy()
+    def region(self, scan: torch.Tensor, mask: torch.Tensor | None) -> tuple[str, np.ndarray]:
+        """Choose the given mask, else the network's, else the `roi`, else the scan area. Give its name and pixels."""
+        grey, given = scan.cpu().numpy()
         if (given == IN_OUTLINE).any():
             return "given mask", given > 0
-        if mask is not None and (predicted := resize(mask[0], grey.shape)[0].cpu().numpy() > 0.5).any():
-            return "predicted mask", predicted
+        if mask is not None:
+            predicted = resize(mask[0], grey.shape)[0].cpu().numpy() > 0.5
+            if predicted.any():
+                return "predicted mask", predicted
         return ("roi", given > 0) if given.any() else ("scan area", find_scan_area(grey[None]))
 
-    def predict(self, scene: torch.Tensor) -> dict[str, torch.Tensor]:
-        outputs = self.outline(scene)
-        name, region = self.region(scene, outputs.get("mask"))
-        logits = self.classifier(self.reduction(measure(scene[0], name, region, **self.extraction.settings)[None]))
-        return outputs | {"logits": logits, "region": region_output(name)}
+    def predict(self, scan: torch.Tensor) -> dict[str, torch.Tensor]:
+        outputs = self.outline(scan)
+        name, region = self.region(scan, outputs.get("mask"))
+        logits = self.classifier(self.reduction(measure(scan[0], name, region, **self.extraction.settings)[None]))
+        return outputs | {"logits": logits.to(self.task_json.device), "region": region_output(name)}

@@ -49,8 +49,8 @@ def fit_radiomics(
     The network's mask serves only scans that have none of their own, and from those it has learnt nothing.
     """
 
-    def packed_region(scene: torch.Tensor) -> tuple[str, np.ndarray]:
-        name, region = network.region(scene, network.outline(scene).get("mask"))
+    def packed_region(scan: torch.Tensor) -> tuple[str, np.ndarray]:
+        name, region = network.region(scan, network.outline(scan).get("mask"))
         return name, np.packbits(region, axis=1)
 
     network.eval()
@@ -61,20 +61,23 @@ def fit_radiomics(
 
     @cache
     def features(**extraction: Any) -> torch.Tensor:
-        def of(position: int) -> torch.Tensor:
-            grey, (name, bits) = torch.as_tensor(dataset[labelled[position]]["image"][0]), regions[position]
+        def measure_case(position: int) -> torch.Tensor:
+            grey = torch.as_tensor(dataset[labelled[position]]["image"][0])
+            name, bits = regions[position]
             return measure(grey, name, np.unpackbits(bits, axis=1, count=grey.shape[1]) > 0, **extraction)
 
-        return torch.stack(list(each(of, range(len(labelled)))))
+        return torch.stack(list(each(measure_case, range(len(labelled)))))
 
     @cache
     def reduction(fold: int, selector: str, scaler: Scaling, **extraction: Any) -> tuple[Reduction, torch.Tensor]:
-        (kind, count), train, rows = _SELECTIONS[selector], learnt_from[fold], features(**extraction)
+        kind, count = _SELECTIONS[selector]
+        train, rows = learnt_from[fold], features(**extraction)
         reduce = Reduction().fit(rows[train], labels[train], selector=kind, count=count, scaling=scaler, seed=seed)
         return reduce, reduce(rows)
 
     def fit(fold: int, *, classifier: Kind, **others: Any) -> tuple[Reduction, Classifier, torch.Tensor]:
-        (reduce, rows), train, head = reduction(fold, **others), learnt_from[fold], Classifier(network.sizes["classes"])
+        reduce, rows = reduction(fold, **others)
+        train, head = learnt_from[fold], Classifier(network.sizes["classes"])
         return reduce, head.fit(rows[train], labels[train], classifier, groups=groups[train], seed=seed), rows
 
     def predict(fold: int, **chosen: Any) -> torch.Tensor:
@@ -91,7 +94,6 @@ def fit_radiomics(
     extraction = {name: value for name, value in best.settings.items() if name in Extraction.TYPES}
     network.extraction.store(**extraction)
     network.reduction, network.classifier, _ = fit(-1, **best.settings)
-    network.to(network.task_json.device)
     network.decision.fit(best.logits.numpy(), labels.numpy(), task=network.task, threshold=threshold)
     names = feature_names(paper_settings(bin_width=1, normalize=False))
     return {"radiomics": best.facts(), **top_importances(features(**extraction), labels, names, seed=seed)}

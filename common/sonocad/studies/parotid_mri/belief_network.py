@@ -54,6 +54,7 @@ class BeliefNetwork(Fitted):
     mean: torch.Tensor
     gain: torch.Tensor
     present: torch.Tensor
+    pooled = True
 
     def __init__(self, classes: int) -> None:
         super().__init__()
@@ -80,7 +81,7 @@ class BeliefNetwork(Fitted):
             raise Refusal(f"The belief network's structure is {structure!r}. Give three widths, such as [32, 16, 8].")
         if not (len(rows) == len(labels) > 0 and rows.isfinite().all()):
             raise Refusal("The belief network needs at least one row, finite features, and a label for each.")
-        rows, labels = rows.detach().double().cpu(), labels.long().cpu()
+        rows, labels = rows.detach().cpu().double(), labels.long().cpu()
         generator = torch.Generator().manual_seed(seed)
         mean, spread = rows.mean(0), rows.std(0, correction=0)
         wanted = F.one_hot(labels, self.classes).double()
@@ -89,7 +90,8 @@ class BeliefNetwork(Fitted):
         machines: list[RBM] = []
         visible = inputs
         for width in structure:
-            machines.append(machine := RBM(visible.shape[1], width, gaussian=not machines, generator=generator))
+            machine = RBM(visible.shape[1], width, gaussian=not machines, generator=generator)
+            machines.append(machine)
             machine.fit(visible, epochs=plan.pretrain_epochs, generator=generator)
             visible = machine(visible)
         output = inputs.new_zeros(structure[-1], self.classes), inputs.new_zeros(self.classes)
@@ -146,7 +148,8 @@ def fine_tune(
             from scipy.optimize import OptimizeResult, minimize
 
             def value_and_gradient(point: np.ndarray) -> tuple[float, np.ndarray]:
-                value = error(vector := torch.tensor(point, requires_grad=True))
+                vector = torch.tensor(point, requires_grad=True)
+                value = error(vector)
                 return value.item(), torch.autograd.grad(value, vector)[0].numpy()
 
             def stop_at_goal(intermediate_result: OptimizeResult) -> None:

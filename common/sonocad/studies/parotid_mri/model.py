@@ -49,9 +49,9 @@ class ParotidModel(Model):
         return {"belief_network": belief}
 
     @staticmethod
-    def measure(scene: torch.Tensor) -> tuple[torch.Tensor, float]:
-        """The features in pixels, of a volume on the lesion's largest slice, and the area of a pixel."""
-        image, region, area = scene.cpu().numpy().reshape(3, -1, *scene.shape[-2:])
+    def measure(scan: torch.Tensor) -> tuple[torch.Tensor, float]:
+        """Compute the features in pixels, on the lesion's largest slice. Also give the area of a pixel."""
+        image, region, area = scan.cpu().numpy().reshape(3, -1, *scan.shape[-2:])
         largest = np.count_nonzero(region, axis=(1, 2)).argmax()
         features = lesion_features(image[largest], region[largest] != 0)
         return torch.tensor(list(features.values()), dtype=torch.float64), float(area.flat[0])
@@ -63,9 +63,9 @@ class ParotidModel(Model):
             features[FEATURES.index("lesion_log_area")] += np.log(pixel_area or float(self.pixel_area))
         return features
 
-    def predict(self, scene: torch.Tensor) -> dict[str, torch.Tensor]:
-        mask = (scene[1] == OUTLINED)[None, None].float()
+    def predict(self, scan: torch.Tensor) -> dict[str, torch.Tensor]:
+        mask = (scan[1] == OUTLINED)[None, None].float()
         if "probabilities" not in self.outputs:
             return {"mask": mask}
-        logits = self(self.in_own_units(*self.measure(scene))[None])
+        logits = self(self.in_own_units(*self.measure(scan))[None]).to(self.task_json.device)
         return {"mask": mask, "logits": logits, "region": region_output("predicted mask" if mask.any() else "roi")}

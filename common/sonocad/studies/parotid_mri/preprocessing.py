@@ -1,4 +1,4 @@
-"""The last step before a model that judges a lesion which a contour has outlined."""
+"""The last preprocessing step, which outlines the lesion with an active contour."""
 
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -13,7 +13,7 @@ OUTLINED, ONLY_ROI = 1, -1
 
 
 class OutlineLesiond(Transform):
-    """Run `GeodesicContourd`, and give `image` two more channels, since hosts hand an inferer nothing else.
+    """Run `GeodesicContourd`, and give `image` two more channels, since an inferer gets nothing but the image.
 
     The second is `OUTLINED` in the lesion. Where the contour fails, `error` says why, and the middle of the `roi` is
     marked `ONLY_ROI` instead, so that the case still gets a score. The third is a pixel's area in mm², or 0.

@@ -1,5 +1,7 @@
 """Restricted Boltzmann machines."""
 
+import math
+
 import torch
 from torch import nn
 
@@ -39,7 +41,8 @@ class RBM(nn.Module):
         self, rows: torch.Tensor, *, steps: int = 1, generator: torch.Generator | None = None
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The mean log-likelihood's gradient in (W, b, a), estimated from `steps` rounds of Gibbs sampling."""
-        visible, hidden = rows, (seen := self(rows))
+        seen = self(rows)
+        visible, hidden = rows, seen
         for _ in range(steps):
             mean = self.reconstruct(_bernoulli(hidden, generator))
             if self.gaussian:
@@ -68,7 +71,9 @@ class RBM(nn.Module):
         tensors = self.weights, self.visible_bias, self.hidden_bias
         velocities = [torch.zeros_like(tensor) for tensor in tensors]
         for _ in range(epochs):
-            for batch in rows[torch.randperm(len(rows), generator=generator)].tensor_split(-(-len(rows) // batch_size)):
+            for batch in rows[torch.randperm(len(rows), generator=generator)].tensor_split(
+                math.ceil(len(rows) / batch_size)
+            ):
                 gradients = self.contrastive_divergence(batch, steps=steps, generator=generator)
                 gradients[0].sub_(self.weights, alpha=decay)
                 for tensor, velocity, gradient in zip(tensors, velocities, gradients, strict=True):

@@ -36,9 +36,8 @@ def fit_classifier(
     belief = isinstance(network.head, BeliefNetwork)
 
     def fit(head: Any, train: Any, **chosen: Any) -> Any:
-        head.fit(
-            rows[train], labels[train], **({"seed": seed, "epochs": max_epochs, **schedule, **chosen} if belief else {})
-        )
+        options = {"seed": seed, "epochs": max_epochs, **schedule, **chosen} if belief else {}
+        head.fit(rows[train], labels[train], **options)
         return head
 
     def predict(fold: int, **chosen: Any) -> torch.Tensor:

@@ -1,20 +1,20 @@
-"""What a network's frozen blocks make of the training images, worked out once."""
+"""The outputs of a network's frozen blocks for the training images, computed once."""
 
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from monai.data import Dataset
+from monai.networks.layers import AffineTransform
 
 from sonocad.disk_list import DiskList
 from sonocad.networks.precision import cpu_autocast
 from sonocad.studies.salivary_tumor.model import TransferNet
 
 _BATCH = 16
+_AFFINE = AffineTransform(normalized=True, padding_mode="reflection", align_corners=False, reverse_indexing=False)
 
 
 def view(image: torch.Tensor, row: int, number: int) -> torch.Tensor:
@@ -24,15 +24,14 @@ def view(image: torch.Tensor, row: int, number: int) -> torch.Tensor:
         return image
     zoom, stretch, turn, *shift = np.random.default_rng([row, number]).uniform(-1, 1, 5) * (0.15, 0.1, 0.15, 0.1, 0.1)
     matrix = torch.tensor([[[1 + zoom + stretch, -turn, shift[0]], [turn, 1 + zoom - stretch, shift[1]]]]).to(image)
-    grid = F.affine_grid(matrix, [1, *image.shape], align_corners=False)
-    return F.grid_sample(image[None], grid, padding_mode="reflection", align_corners=False)[0]
+    return _AFFINE(image[None], matrix)[0]
 
 
 def frozen_outputs(
-    network: TransferNet, dataset: Dataset, *, unfrozen: int, views: int, folder: Path
+    network: TransferNet, dataset: Dataset, *, unfrozen: int, views: int, folder: Path | None
 ) -> DiskList[np.ndarray]:
-    """(view, channel, ...) for each row. Early blocks give more than memory holds."""
-    frozen, device = network.parts(unfrozen)[0].eval(), network.task_json.device
+    """Compute a (view, channel, ...) array for each row. They go to disk, since early blocks give very large ones."""
+    frozen, device = network.split_blocks(unfrozen)[0].eval(), network.task_json.device
 
     @torch.no_grad()
     def outputs(rows: range) -> np.ndarray:
@@ -50,14 +49,17 @@ def frozen_outputs(
 
 
 class FrozenRows(torch.utils.data.Dataset):
-    """Some rows of `frozen_outputs`, each in a view drawn at random. `outputs` is called when they are first needed."""
+    """Some rows of `frozen_outputs`, each in a view drawn at random."""
 
-    def __init__(self, outputs: Any, labels: torch.Tensor, rows: Sequence[int] | np.ndarray) -> None:
+    def __init__(
+        self, outputs: DiskList[np.ndarray] | list[np.ndarray], labels: torch.Tensor, rows: Sequence[int] | np.ndarray
+    ) -> None:
         self.outputs, self.labels, self.rows = outputs, labels, rows
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: int) -> dict[str, torch.Tensor]:
-        views = self.outputs()[row := self.rows[index]]
+        row = self.rows[index]
+        views = self.outputs[row]
         return {"image": torch.tensor(views[torch.randint(len(views), ())]).float(), "label": self.labels[row]}

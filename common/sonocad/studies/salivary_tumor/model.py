@@ -96,14 +96,14 @@ class TransferNet(Model):
             if name != SCRATCH:
                 build_blocks(name, pretrained=True)
 
-    def parts(self, unfrozen: int) -> tuple[nn.Module, nn.Module]:
-        """The frozen blocks, and the last `unfrozen` ones."""
+    def split_blocks(self, unfrozen: int) -> tuple[nn.Module, nn.Module]:
+        """Split the blocks into the frozen ones and the last `unfrozen` ones."""
         first = len(self.blocks) - unfrozen
         return self.blocks[:first], self.blocks[first:]
 
     def forward(self, image: torch.Tensor, unfrozen: int | None = None) -> Any:
         """The logits. Training gives `unfrozen` and what the frozen blocks gave, and gets them by name."""
-        blocks = self.blocks if unfrozen is None else self.parts(unfrozen)[1]
+        blocks = self.blocks if unfrozen is None else self.split_blocks(unfrozen)[1]
         logits = self.head(blocks(image.contiguous(memory_format=torch.channels_last))).float()
         return logits if unfrozen is None else {"logits": logits}
 
@@ -122,7 +122,7 @@ class TransferNet(Model):
         return {"logits": logits, "heat": heat}
 
     def uncropped(self, cases: Sequence[Case], *, already_cropped: bool) -> list[str]:
-        """The problem with scans that have no region, unless the model has learnt from images of their size."""
+        """Object to scans that have no region, unless the model has learnt from images of their size."""
         bare = [] if already_cropped else [case for case in cases if not case.inputs(region="crop")["roi"]]
         whole = [case for case in bare if max(read_header(case.image).shape) > _CROP_TOLERANCE * self.largest_crop]
         if not whole:

@@ -1,7 +1,6 @@
 """The salivary tumour study's search: screen the backbones, then unfreeze the best of them block by block."""
 
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,10 +21,10 @@ Candidate = tuple[str, int]
 
 
 class Unfreezing:
-    """Gives the runner its stages, from the scores so far.
+    """Decide from the scores so far which candidates the stages train next.
 
     A trial trains a candidate on one inner fold, from where that fold's trial with one block less left off. A
-    backbone's descent ends when its held-out score no longer improves. The best candidate's steps are then repeated
+    backbone's unfreezing ends when its held-out score no longer improves. The best candidate's steps are then repeated
     on all rows, and its trials' held-out logits calibrate the result.
 
     Args:
@@ -39,7 +38,7 @@ class Unfreezing:
         network: TransferNet,
         dataset: Dataset,
         workspace: Workspace,
-        cache_dir: Path,
+        cache_dir: Path | None,
         views: int,
         trials: int,
         finalists: int,
@@ -57,24 +56,19 @@ class Unfreezing:
         self.logits: dict[Candidate, list[torch.Tensor]] = workspace.saved.setdefault("logits", {})
         self.states: dict[tuple[str, int | None], Any] = workspace.saved.setdefault("states", {})
 
-    def stages(self, *, head_epochs: int, epochs: int) -> list[dict[str, Any]]:
-        def stage(candidate: Candidate, trial: int | None) -> dict[str, Any]:
-            length = epochs if candidate[1] else head_epochs
-            return {
-                "name": f"{_name(candidate)}, {'all rows' if trial is None else f'inner fold {trial}'}",
-                **{"before": "begin", "job": "train#trainer", "after": "end"},
-                **{"backbone": candidate[0], "unfrozen": candidate[1], "trial": trial, "epochs": length},
-                "cost": 1 + 2 * candidate[1],
-                "checkpoint_every": 1 if candidate[1] else length + 1,
-            }
+    def screening(self, *, head_epochs: int, epochs: int) -> list[dict[str, Any]]:
+        """List the trials of each frozen backbone, for a stage's `for_each`."""
+        return _rounds(self._screened(), range(len(self.folds)), head_epochs, epochs)
 
-        tried = list(self._candidates())
-        backbone, unfrozen = min(tried, key=self._loss)
-        return [
-            *(stage(candidate, trial) for candidate in tried for trial in range(len(self.folds))),
-            *(stage((backbone, blocks), None) for blocks in range(int(backbone == SCRATCH), unfrozen + 1)),
-            {"name": "calibration", "job": "calibration", "cost": 0},
-        ]
+    def unfreezing(self, *, head_epochs: int, epochs: int) -> list[dict[str, Any]]:
+        """List the trials of the finalists, each with one more block unfrozen."""
+        return _rounds(self._unfrozen(), range(len(self.folds)), head_epochs, epochs)
+
+    def refit(self, *, head_epochs: int, epochs: int) -> list[dict[str, Any]]:
+        """List the steps of the best candidate, to be repeated on all rows."""
+        best = self._best()
+        steps = [best] if best[0] == SCRATCH else [(best[0], blocks) for blocks in range(best[1] + 1)]
+        return _rounds(steps, [None], head_epochs, epochs)
 
     def begin(self, *, backbone: str, trial: int | None) -> None:
         self.network.use(backbone, pretrained=True)
@@ -82,14 +76,16 @@ class Unfreezing:
 
     def rows(self, *, backbone: str, unfrozen: int, trial: int | None) -> FrozenRows:
         rows = self.labelled if trial is None else self.folds[trial][0]
-        return FrozenRows(partial(self._frozen, (backbone, unfrozen)), self.labels, rows)
+        # Without a cache the config is only being checked, and nothing is computed.
+        outputs = self._frozen((backbone, unfrozen)) if self.cache_dir else []
+        return FrozenRows(outputs, self.labels, rows)
 
     def optimizer(self, *, unfrozen: int, name: str, learning_rate: float, backbone_share: float) -> Any:
         """Pretrained blocks learn at `backbone_share` of the rate."""
         share = backbone_share if self.network.pretrained else 1
         groups = [
             {"params": self.network.head.parameters()},
-            {"params": self.network.parts(unfrozen)[1].parameters(), "lr": learning_rate * share},
+            {"params": self.network.split_blocks(unfrozen)[1].parameters(), "lr": learning_rate * share},
         ]
         return getattr(torch.optim, name)(groups, lr=learning_rate, **({"fused": True} if name == "Adam" else {}))
 
@@ -106,8 +102,7 @@ class Unfreezing:
             self.logits.setdefault((backbone, unfrozen), []).append(logits)
 
     def calibrate(self, *, threshold: Threshold) -> dict[str, Any]:
-        tried = list(self._candidates())
-        best, network = min(tried, key=self._loss), self.network
+        tried, best, network = self._screened() + self._unfrozen(), self._best(), self.network
         network.decision.fit(
             self._choice(best).logits.numpy(), self._held.numpy(), task=network.task, threshold=threshold
         )
@@ -116,15 +111,25 @@ class Unfreezing:
         self.states.clear()
         return {"chosen": {"network": _name(best)}, **{_name(one): self._choice(one).facts() for one in tried}}
 
-    def _candidates(self) -> Iterator[Candidate]:
+    def _screened(self) -> list[Candidate]:
+        """The scratch CNN is one block, which is never frozen."""
+        return [(name, 1 if name == SCRATCH else 0) for name in self.network.backbones]
+
+    def _unfrozen(self) -> list[Candidate]:
         """In the order of their trials. Those whose turn has not come are only a guess, for the progress bar."""
-        screened = [(name, int(name == SCRATCH)) for name in self.network.backbones]
-        yield from screened
-        for name, _ in sorted(screened, key=self._loss)[: self.finalists]:
-            for blocks in range(1, 1 + self.most_blocks * (name != SCRATCH)):
-                yield name, blocks
-                if np.inf > self._loss((name, blocks)) >= self._loss((name, blocks - 1)):
+        candidates = []
+        for name, _ in sorted(self._screened(), key=self._loss)[: self.finalists]:
+            if name == SCRATCH:
+                continue
+            for blocks in range(1, self.most_blocks + 1):
+                candidates.append((name, blocks))
+                loss = self._loss((name, blocks))
+                if np.isfinite(loss) and loss >= self._loss((name, blocks - 1)):
                     break
+        return candidates
+
+    def _best(self) -> Candidate:
+        return min(self._screened() + self._unfrozen(), key=self._loss)
 
     @property
     def _held(self) -> torch.Tensor:
@@ -140,12 +145,35 @@ class Unfreezing:
         return choice.brier if self.criterion == "brier" else -choice.accuracy
 
     def _frozen(self, candidate: Candidate) -> DiskList[np.ndarray]:
-        if candidate not in (memory := self.workspace.memory):
-            options: dict[str, Any] = {"unfrozen": candidate[1], "views": self.views, "folder": self.cache_dir}
-            memory[candidate] = frozen_outputs(self.network, self.dataset, **options)
+        memory = self.workspace.memory
+        if candidate not in memory:
+            memory[candidate] = frozen_outputs(
+                self.network, self.dataset, unfrozen=candidate[1], views=self.views, folder=self.cache_dir
+            )
         return memory[candidate]
 
 
-def _name(candidate: Sequence[Any]) -> str:
+def _rounds(
+    candidates: Sequence[Candidate], trials: Sequence[int | None], head_epochs: int, epochs: int
+) -> list[dict[str, Any]]:
+    return [
+        {
+            "candidate": _name((backbone, unfrozen)),
+            "backbone": backbone,
+            "unfrozen": unfrozen,
+            "trial": trial,
+            "epochs": epochs if unfrozen else head_epochs,
+            "cost": 1 + 2 * unfrozen,
+            # An epoch of the head alone is quicker than a checkpoint.
+            "checkpoint_every": 1 if unfrozen else head_epochs + 1,
+        }
+        for backbone, unfrozen in candidates
+        for trial in trials
+    ]
+
+
+def _name(candidate: Candidate) -> str:
     backbone, blocks = candidate
-    return backbone if backbone == SCRATCH else f"{backbone} with {blocks} block{'s' * (blocks != 1)} unfrozen"
+    if backbone == SCRATCH:
+        return backbone
+    return f"{backbone} with {blocks} {'block' if blocks == 1 else 'blocks'} unfrozen"

@@ -1,5 +1,6 @@
 """The synovitis study's augmentation: four crops, each plain, noisy and equalised."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from monai.transforms import HistogramNormalize
 from sonocad.cohort import Box
 from sonocad.studies.synovitis.detector_training import box_on_image
 from sonocad.studies.synovitis.model import SynovitisModel
+from sonocad.studies.synovitis.window import grading_window
 from sonocad.training.runner import Workspace
 from sonocad.training.tabular import rows_with_label
 from sonocad.transforms.scene import resize, standardise
@@ -21,23 +23,26 @@ _NOISE = 10
 """In grey levels of 255."""
 
 
-def start_grader(*, network: SynovitisModel, scenes: Dataset, workspace: Workspace) -> None:
+def start_grader(*, network: SynovitisModel, scans: Dataset, workspace: Workspace) -> None:
     """Load the pretrained weights, and settle each scan's box.
 
     A scan without a box of its own gets the detector's best one, as a new scan would. Otherwise healthy joints, which
     often have none, would be known by the window's width.
     """
     network.eval().start_grader()
-    for row in range(len(scenes)) if network.detector is not None else ():
-        scene = torch.as_tensor((item := scenes[row])["image"])
-        boxes = box_on_image(item, scene.shape[-2:]) if item["box"] else network.detect(scene)[0]
+    if network.detector is None:
+        return
+    for row in range(len(scans)):
+        item = scans[row]
+        scan = torch.as_tensor(item["image"])
+        boxes = box_on_image(item, scan.shape[-2:]) if item["box"] else network.detect(scan)[0]
         workspace.saved.setdefault("boxes", {})[row] = boxes[0].tolist() if len(boxes) else None
 
 
 class Twelvefold(torch.utils.data.Dataset):
-    """Twelve windows of each labelled scan in `scenes`, which are a fold's training side alone.
+    """Twelve windows of each labelled scan in `scans`, which are the training part of a fold.
 
-    Beside a detector, three crops are of the window around the scan's box. The last is of the scan area, on which a
+    With a detector, three crops are of the window around the scan's box. The last is of the scan area, on which a
     scan without a detection is graded.
 
     Args:
@@ -45,10 +50,18 @@ class Twelvefold(torch.utils.data.Dataset):
     """
 
     def __init__(
-        self, *, network: SynovitisModel, scenes: Dataset, workspace: Workspace, augment: bool, mirror: bool
+        self,
+        *,
+        scans: Dataset,
+        workspace: Workspace,
+        window_size: Sequence[int],
+        window_margin: Sequence[float],
+        augment: bool,
+        mirror: bool,
     ) -> None:
-        self.network, self.scenes, self.augment, self.mirror = network, scenes, augment, mirror
-        self.rows = rows_with_label(scenes)
+        self.scans, self.augment, self.mirror = scans, augment, mirror
+        self.window_size, self.window_margin = window_size, window_margin
+        self.rows = rows_with_label(scans)
         self.boxes = workspace.saved.get("boxes", {})
 
     def __len__(self) -> int:
@@ -57,11 +70,12 @@ class Twelvefold(torch.utils.data.Dataset):
     def __getitem__(self, index: int) -> dict[str, Any]:
         position, copy = divmod(index, CROPS * len(VARIANTS))
         corner, variant = copy % CROPS, VARIANTS[copy // CROPS]
-        item = self.scenes[row := self.rows[position]]
-        scene = torch.as_tensor(item["image"])
-        window = self.network.window(scene, self.boxes.get(row) if corner < CROPS - 1 else None)
+        row = self.rows[position]
+        item = self.scans[row]
+        scan = torch.as_tensor(item["image"])
+        window = grading_window(scan.shape, self.boxes.get(row) if corner < CROPS - 1 else None, self.window_margin)
         x0, y0, x1, y1 = _corner(window, corner) if self.augment else window
-        image = resize(scene[:1, y0:y1, x0:x1], self.network.window_size)
+        image = resize(scan[:1, y0:y1, x0:x1], self.window_size)
         if self.augment and variant == "noisy":
             image = image + _NOISE * torch.randn_like(image)
         if self.augment and variant == "equalised":

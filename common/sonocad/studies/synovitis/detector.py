@@ -87,16 +87,16 @@ class Detector(nn.Module):
     def losses(self, images: torch.Tensor, boxes: Sequence[torch.Tensor]) -> dict[str, torch.Tensor]:
         label = int(self.two_stage)  # torchvision keeps 0 for the background
         targets = [
-            {"boxes": self._turned(some), "labels": torch.full((len(some),), label, device=some.device)}
+            {"boxes": self._swap_axes(some), "labels": torch.full((len(some),), label, device=some.device)}
             for some in boxes
         ]
         return self._run(images, targets)
 
     def forward(self, image: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """The boxes in one (1, row, column) image, and their scores, best first."""
+        """Find the boxes in one (1, row, column) image, and their scores, best first."""
         (found,) = self._run(image[None], None)
         scores, order = found["scores" if self.two_stage else "labels_scores"].sort(descending=True)
-        return self._turned(found["boxes"].float())[order], scores.float()
+        return self._swap_axes(found["boxes"].float())[order], scores.float()
 
     def traceable(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """`forward` on a batch of one. MONAI selects boxes in Python loops, which a tracer would freeze."""
@@ -111,7 +111,7 @@ class Detector(nn.Module):
         (anchors,) = self._anchor_generator()(padded, [logits])
         shifts = shifts[0].permute(1, 2, 0).reshape(-1, 4)
         boxes = ops.clip_boxes_to_image(
-            self._turned(retinanet.box_coder.decode_single(shifts, anchors)), (rows, columns)
+            self._swap_axes(retinanet.box_coder.decode_single(shifts, anchors)), (rows, columns)
         )
         scores = logits[0].permute(1, 2, 0).flatten().sigmoid()
         usable = (scores > _LEAST_SCORE) & (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
@@ -121,7 +121,7 @@ class Detector(nn.Module):
 
     def _anchor_generator(self) -> Any:
         generator = (self.detector.rpn if self.two_stage else self.detector).anchor_generator
-        generator.cell_anchors = [self._turned(torch.cat([-self.anchors, self.anchors], 1) / 2)]
+        generator.cell_anchors = [self._swap_axes(torch.cat([-self.anchors, self.anchors], 1) / 2)]
         return generator
 
     def _run(self, images: torch.Tensor, targets: Any) -> Any:
@@ -129,13 +129,13 @@ class Detector(nn.Module):
         with nullcontext() if self.two_stage else _RETINANET_ANCHORS:
             return self.detector(list(images), targets)
 
-    def _turned(self, boxes: torch.Tensor) -> torch.Tensor:
-        """MONAI gives the row first."""
+    def _swap_axes(self, boxes: torch.Tensor) -> torch.Tensor:
+        """Convert boxes between x first and the row first, which is how MONAI's RetinaNet has them."""
         return boxes if self.two_stage else boxes[:, [1, 0, 3, 2]]
 
 
 def fuse_boxes(views: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torch.Tensor, torch.Tensor]:
-    """Join the boxes that views of one image agree on. The score is the mean over all views, so a lone box sinks."""
+    """Join the boxes that views of one image agree on. The score is the mean over all views, so a lone box's is low."""
     boxes, scores = map(torch.cat, zip(*views, strict=True))
     left, fused = scores.clone(), []
     while left.any():
@@ -150,7 +150,7 @@ def fuse_boxes(views: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> tuple[torc
 def _faster_rcnn(features: Features) -> Any:
     from torchvision.models.detection import anchor_utils, faster_rcnn
 
-    # A scan holds one object or so, which needs far fewer proposals than a street scene.
+    # A scan holds one object or so, which needs far fewer proposals than a street scan.
     detector = faster_rcnn.FasterRCNN(
         features,
         size_divisible=_STRIDE,

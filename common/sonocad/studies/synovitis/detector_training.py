@@ -16,14 +16,14 @@ _ROW_FIRST = [1, 0, 3, 2]
 
 
 def box_on_image(item: Mapping[Any, Any], shape: Sequence[int]) -> torch.Tensor:
-    """An item's `box` as (0 or 1, 4), moved from the original to an image of `shape` that covers its `window`."""
+    """Move an item's `box` to an image of `shape` that covers its `window`. The result has one row, or none."""
     left, top, right, bottom = item["window"]
     scale = torch.tensor([shape[1] / (right - left), shape[0] / (bottom - top)] * 2)
     boxes = (torch.tensor(item["box"] or ()).view(-1, 4) - torch.tensor([left, top] * 2)) * scale
-    return _proper(boxes.clamp(torch.zeros(4), torch.tensor([shape[1], shape[0]] * 2)))
+    return _with_area(boxes.clamp(torch.zeros(4), torch.tensor([shape[1], shape[0]] * 2)))
 
 
-def _proper(boxes: torch.Tensor) -> torch.Tensor:
+def _with_area(boxes: torch.Tensor) -> torch.Tensor:
     return boxes[(boxes[:, 2:] > boxes[:, :2]).all(1)]
 
 
@@ -35,7 +35,7 @@ class ToBoxesd(Transform):
 
 
 def boxed_rows(items: Sequence[Mapping[str, Any]]) -> list[int]:
-    """Those with a box, or with an empty mask to say that there is nothing to find."""
+    """List the rows with a box, or with an empty mask to say that there is nothing to find."""
     return [row for row, item in enumerate(items) if item["box"] or item["mask"]]
 
 
@@ -51,7 +51,7 @@ class PrepareBoxes(PrepareBatch):
         images, boxes = (
             [convert_to_tensor(item[key], track_meta=False) for item in items] for key in ("image", "boxes")
         )
-        return {"image": torch.stack(images), "boxes": [_proper(some.float()[:, _ROW_FIRST]) for some in boxes]}
+        return {"image": torch.stack(images), "boxes": [_with_area(some.float()[:, _ROW_FIRST]) for some in boxes]}
 
     def __call__(self, batchdata: Any, device: Any = None, non_blocking: bool = False, **kwargs: Any) -> Any:
         return batchdata["image"].to(device), None, ([boxes.to(device) for boxes in batchdata["boxes"]],), {}

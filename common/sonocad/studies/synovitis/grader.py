@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from sonocad.errors import Refusal
@@ -26,7 +27,7 @@ class Grader(nn.Module):
         self.blocks, auxiliary, width = (_googlenet if name == "googlenet" else _inception_v3)(classes, pretrained)
         self.auxiliary = nn.ModuleDict({str(block): head for block, head in auxiliary.items()})
         self.head = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dropout(0.4), nn.Linear(width, classes))
-        self.frozen_blocks = frozen_blocks
+        self.name, self.frozen_blocks = name, frozen_blocks
         self.requires_grad_().blocks[:frozen_blocks].requires_grad_(False)
 
     def train(self, mode: bool = True) -> Self:
@@ -39,8 +40,15 @@ class Grader(nn.Module):
         for index, block in enumerate(self.blocks):
             image = block(image)
             if self.training and str(index) in self.auxiliary:
-                auxiliary.append(self.auxiliary[str(index)](image))
+                auxiliary.append(self._auxiliary_logits(str(index), image))
         return [logits.float() for logits in (self.head(image), *auxiliary)]
+
+    def _auxiliary_logits(self, block: str, features: torch.Tensor) -> torch.Tensor:
+        if features.is_mps:
+            # Apple's GPU cannot pool to a size that does not divide the input's. The head's own pooling then idles.
+            size = 5 if self.name == "inception_v3" else 4
+            features = F.adaptive_avg_pool2d(features.cpu(), size).to(features.device)
+        return self.auxiliary[block](features)
 
     def parameter_groups(self, learning_rate: float, factor: float) -> list[dict[str, Any]]:
         """The classifiers' last layers are new, and learn `factor` times as fast."""

@@ -1,4 +1,4 @@
-"""The synovitis study's model: a detector finds the synovium, and a grader judges a window around it."""
+"""The synovitis study's model: a detector finds the synovium, and a grader classifies a window around it."""
 
 from collections.abc import Collection, Sequence
 from itertools import product
@@ -6,18 +6,14 @@ from typing import Any
 
 import torch
 
-from sonocad.cohort import Box
 from sonocad.errors import Refusal
 from sonocad.networks.export import MIRROR, STANDARDISED, Network
 from sonocad.networks.grad_cam import classify_and_explain
 from sonocad.networks.model import Model, Output, Sizes, region_output
 from sonocad.studies.synovitis.detector import Detector, fuse_boxes
 from sonocad.studies.synovitis.grader import Grader
+from sonocad.studies.synovitis.window import grading_window
 from sonocad.transforms.scene import resize, standardise
-from sonocad.transforms.window import widen
-
-_LEAST_WINDOW = 0.35
-"""Of the scan's width and height. A thin synovium still needs the bones on both sides in view."""
 
 
 class SynovitisModel(Model):
@@ -51,7 +47,7 @@ class SynovitisModel(Model):
         self._grader_options: dict[str, Any] = {
             "name": grader,
             "classes": self.sizes["classes"],
-            "frozen_blocks": frozen_blocks * pretrained,
+            "frozen_blocks": frozen_blocks if pretrained else 0,
         }
         self.detector = (
             Detector(kind=detector, backbone=backbone, image_size=image_size) if self.sizes["boxes"] else None
@@ -60,8 +56,8 @@ class SynovitisModel(Model):
 
     @property
     def outputs(self) -> frozenset[Output]:
-        parts: dict[Output, Any] = {"boxes": self.detector, "probabilities": self.grader}
-        return frozenset(name for name, part in parts.items() if part is not None)
+        sources: dict[Output, Any] = {"boxes": self.detector, "probabilities": self.grader}
+        return frozenset(name for name, source in sources.items() if source is not None)
 
     def forward(self, image: torch.Tensor, tasks: Collection[str] = ()) -> dict[str, Any]:
         """The grader's pass over a batch of windows."""
@@ -101,42 +97,33 @@ class SynovitisModel(Model):
 
     @torch.no_grad()
     def detect(
-        self, scene: torch.Tensor, *, mirror: bool = False, scales: Sequence[float] = (1,)
+        self, scan: torch.Tensor, *, mirror: bool = False, scales: Sequence[float] = (1,)
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Boxes in the scene's pixels and their scores, best first, fused over the mirror image and the `scales`."""
+        """Find boxes in the scan's pixels, and their scores, best first. They are fused over all views."""
         if self.detector is None:
             return torch.zeros(0, 4), torch.zeros(0)
         views = []
-        for scale, flipped in product(scales, (False, True)[: 1 + mirror]):
+        for scale, flipped in product(scales, (False, True) if mirror else (False,)):
             rows, columns = (round(side * scale) for side in self.image_size)
-            image = standardise(resize(scene[:1], (rows, columns))).to(self.task_json.device)
+            image = standardise(resize(scan[:1], (rows, columns))).to(self.task_json.device)
             boxes, scores = (found.cpu() for found in self.detector(image.flip(-1) if flipped else image))
             if flipped:
                 boxes[:, ::2] = columns - boxes[:, [2, 0]]
-            views.append((boxes * torch.tensor([scene.shape[-1] / columns, scene.shape[-2] / rows] * 2), scores))
+            views.append((boxes * torch.tensor([scan.shape[-1] / columns, scan.shape[-2] / rows] * 2), scores))
         return fuse_boxes(views)
 
-    def window(self, scene: torch.Tensor, box: Sequence[float] | None) -> Box:
-        """What the grader sees of a scene: the surroundings of `box`, or without one the whole scan area."""
-        rows, columns = scene.shape[-2:]
-        if box is None:
-            return 0, 0, columns, rows
-        return widen(
-            box, (rows, columns), margin=self.window_margin, least=(_LEAST_WINDOW * columns, _LEAST_WINDOW * rows)
-        )
-
     def predict(
-        self, scene: torch.Tensor, *, least_score: float, mirror: bool, scales: Sequence[float]
+        self, scan: torch.Tensor, *, least_score: float, mirror: bool, scales: Sequence[float]
     ) -> dict[str, torch.Tensor]:
-        boxes, scores = self.detect(scene, mirror=mirror, scales=scales)
+        boxes, scores = self.detect(scan, mirror=mirror, scales=scales)
         found = bool(len(scores) and scores[0] >= least_score)
         outputs = {"boxes": boxes[None], "box_scores": scores[None], "found": torch.tensor([found])}
         if self.grader is None:
             return outputs
-        x0, y0, x1, y1 = self.window(scene, boxes[0].tolist() if found else None)
-        image = standardise(resize(scene[:1, y0:y1, x0:x1], self.window_size))
+        x0, y0, x1, y1 = grading_window(scan.shape, boxes[0].tolist() if found else None, self.window_margin)
+        image = standardise(resize(scan[:1, y0:y1, x0:x1], self.window_size))
         logits, within = classify_and_explain(self, image, self.grader.blocks, self.grader.head, mirror=mirror)
-        heat = torch.zeros(1, 1, *scene.shape[-2:])
-        heat[0, :, y0:y1, x0:x1] = resize(within[0], (y1 - y0, x1 - x0))
+        heat = torch.zeros(1, 1, *scan.shape[-2:])
+        heat[0, :, y0:y1, x0:x1] = resize(within[0].cpu(), (y1 - y0, x1 - x0))
         graded = {"logits": logits, "heat": heat, "region": region_output("detection" if found else "scan area")}
         return graded | (outputs if self.detector is not None else {})
