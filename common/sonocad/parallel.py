@@ -20,6 +20,8 @@ ITEMS_PER_THREAD = 8
 def thread_count() -> int:
     """How many threads `each` uses. Once PyTorch is imported, its setting decides."""
     torch = sys.modules.get("torch")
+    if torch and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
+        return 1  # A model is on Apple's GPU, which PyTorch cannot use from several threads.
     return min(torch.get_num_threads() if torch else cpu_count(), MOST_THREADS)
 
 

@@ -1,6 +1,7 @@
 """What a config needs to know about the process that runs it."""
 
 import inspect
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,6 +55,10 @@ def find_root() -> str:
 
 
 def best_device() -> "torch.device":
+    """Choose a CUDA GPU, else the GPU of Apple silicon, else the CPU. torchrun's processes cannot share Apple's."""
     import torch
 
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if torch.cuda.is_available():
+        return torch.device("cuda")
+    alone = int(os.environ.get("WORLD_SIZE", 1)) == 1
+    return torch.device("mps" if alone and torch.backends.mps.is_available() else "cpu")

@@ -3,7 +3,7 @@
 from sonocad.transforms.bm3d import BM3D, BM3Dd
 from sonocad.transforms.dot_contour import DotContourToMask, DotContourToMaskd, PaintOutDots, PaintOutDotsd
 from sonocad.transforms.geodesic import GeodesicContour, GeodesicContourd
-from sonocad.transforms.intensity import RandEdgeBlend, RandEdgeBlendd, ToGrey, ToGreyd
+from sonocad.transforms.intensity import ToGrey, ToGreyd
 from sonocad.transforms.load import LoadScand, LoadVolumed, reference_mask
 from sonocad.transforms.marks import PaintOutMarks, PaintOutMarksd
 from sonocad.transforms.radiomics import Radiomics, Radiomicsd
@@ -28,8 +28,6 @@ __all__ = [
     "PaintOutMarksd",
     "Radiomics",
     "Radiomicsd",
-    "RandEdgeBlend",
-    "RandEdgeBlendd",
     "RestoreGridd",
     "ToGrey",
     "ToGreyd",

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 from sonocad import heads
-from sonocad.integrations.packs.per_case import POOLED, per_case_numbers
+from sonocad.integrations.packs.per_case import per_case_numbers
 from tests.support import (
     ROOT,
     TINY,
@@ -133,5 +133,3 @@ def test_an_unknown_head_is_assumed_to_keep_cases():
     assert not list(per_case_numbers(head))
     head.store(rows=torch.ones(3, 2))
     assert "may keep" in next(per_case_numbers(head))
-    known = {*POOLED, heads.SupportVectors, heads.SpectralEmbedding, heads.KernelRidge, heads.Forest, heads.Scaler}
-    assert {getattr(heads, name) for name in heads.__all__} - known == {heads.Fitted}

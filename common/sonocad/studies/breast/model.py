@@ -42,8 +42,6 @@ class Lesion:
 class BreastHead(Fitted):
     """A forest for each feature set, and how often a scan is normal when a lesion is found and when none is."""
 
-    pooled = True  # It keeps no number of a single case, which a pack's card would have to say.
-
     normal_share: torch.Tensor
     pooled = True
 

@@ -46,6 +46,7 @@ def _state(state: Content, network: Any) -> Content:
 
 MIGRATION = Migration(
     targets={
+        "sonocad.transforms.RandEdgeBlendd": "sonocad.studies.gss.augmentation.RandEdgeBlendd",
         "sonocad.networks.MirrorInferer": "sonocad.studies.gss.inferer.MirrorInferer",
         "sonocad.networks.GssNet": "sonocad.studies.gss.model.GssNet",
         "sonocad.networks.gss_radiomics.GssRadiomics": "sonocad.studies.gss.radiomics_model.GssRadiomics",

@@ -49,8 +49,6 @@ class BeliefNetwork(Fitted):
     Each class has a tanh output, trained by squared error towards 0.95 on its rows and -0.95 on the others.
     """
 
-    pooled = True  # It keeps no number of a single case, which a pack's card would have to say.
-
     mean: torch.Tensor
     gain: torch.Tensor
     present: torch.Tensor

@@ -1,20 +1,24 @@
-"""Every bundle trains with the networks that its default config and each overlay name, and their real weights."""
+"""Short trainings of the shipped configs: with their real pretrained weights, and on a simulated Apple GPU."""
 
 from unittest import mock
 
 import pytest
 import torch
 import torchvision
+from monai.data import Dataset
+from torch import nn
 
-from sonocad.bundle import Config
+from sonocad.bundle import Config, best_device
 from sonocad.cohort import Split, define_task, read_cohort
 from sonocad.errors import Refusal
+from sonocad.inference import CaseEvaluator
 from sonocad.networks.backbones import BACKBONES
 from sonocad.networks.pretrained import PINNED, load_pretrained
 from sonocad.progress import silent
 from sonocad.training import Fit, Trainer, fit_model
 from sonocad.workflows.examine import audit_cases, open_cases
 from tests.contract.bundles import SHIPPED
+from tests.contract.simulated_mps import SimulatedMps
 
 # These shorten the work, and leave every choice of a network as it is.
 SHORT = {
@@ -63,10 +67,10 @@ def googlenet_weights(*_, **__):
     return torchvision.models.googlenet(init_weights=False).state_dict()
 
 
-@pytest.mark.parametrize("file", CONFIGS, ids=lambda file: f"{file.parents[1].name}/{file.stem}")
-def test_each_stage_takes_a_training_step(file, cases, tmp_path):
+def train_briefly(file, cases, folder, device):
+    """One step of each network stage, and all of the other stages."""
     config = Config.load(file.parents[1], "train", overlays=[] if file.stem == "train" else [file])
-    config = config.updated({key: value for key, value in SHORT.items() if key in config.content} | {"device": "cpu"})
+    config = config.updated({key: value for key, value in SHORT.items() if key in config.content} | {"device": device})
     if "backbones" in config.content:
         config = config.updated({"backbones": list(filter(can_be_had, config["backbones"]))})
         config = config.updated({"most_blocks": min(1, config["most_blocks"])})
@@ -83,8 +87,53 @@ def test_each_stage_takes_a_training_step(file, cases, tmp_path):
         mock.patch.object(Fit, "save"),
         mock.patch("torchvision.models._api.load_state_dict_from_url", googlenet_weights),
     ):
-        files = {"checkpoint": tmp_path / "fit.pt", "cache_dir": tmp_path}
+        files = {"checkpoint": folder / "fit.pt", "cache_dir": folder}
         fit = fit_model(config, Split(train=cases), define_task(cases), earlier=None, progress=silent, **files)
     assert all(gradients)
     assert gradients or fit.choices
-    assert all(torch.isfinite(parameter).all() for parameter in fit.model.parameters())
+    return config, fit.model
+
+
+def name(file):
+    return f"{file.parents[1].name}/{file.stem}"
+
+
+@pytest.mark.parametrize("file", CONFIGS, ids=name)
+def test_each_stage_takes_a_training_step(file, cases, tmp_path):
+    _, model = train_briefly(file, cases, tmp_path, "cpu")
+    assert all(torch.isfinite(parameter).all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize(
+    "file", [file for file in CONFIGS if file.stem in ("quick", "radiomics", "retinanet")], ids=name
+)
+def test_it_trains_and_predicts_by_the_rules_of_apples_gpu(file, cases, tmp_path):
+    with SimulatedMps(), mock.patch("sonocad.parallel.thread_count", lambda: 1):
+        config, model = train_briefly(file, cases, tmp_path, "mps")
+        assert model.task_json.is_mps
+        components = config.build(network=model)
+        dataset = Dataset([cases[0].inputs(region=config.region)], components["preprocessing"])
+        evaluator = CaseEvaluator(device="mps", dataset=dataset, network=model, inferer=components["inferer"])
+        evaluator.run()
+    assert "probabilities" in evaluator.state.output, evaluator.state.output
+
+
+@pytest.mark.parametrize(("cuda", "processes", "device"), [(True, 1, "cuda"), (False, 1, "mps"), (False, 2, "cpu")])
+def test_apples_gpu_is_chosen_without_cuda_and_without_torchrun(cuda, processes, device, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
+    monkeypatch.setenv("WORLD_SIZE", str(processes))
+    assert best_device().type == device
+
+
+def test_the_simulated_gpu_refuses_what_the_real_one_does():
+    with SimulatedMps():
+        placed = torch.ones(2).to("mps")
+        for fault in (
+            placed.double,
+            placed.numpy,
+            lambda: placed + torch.ones(2),
+            lambda: nn.Linear(1, 1).double().to("mps"),
+        ):
+            with pytest.raises((TypeError, RuntimeError), match="MPS"):
+                fault()
