@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from sonocad.cohort import simulate_cohort
-from sonocad.networks import MirrorInferer
+from sonocad.studies.gss.inferer import MirrorInferer
 from tests.support import TINY, movable_rows, read_json, read_rows, sonocad, write_rows
 
 
