@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 _FILES = {"train": ("train",), "inference": ("inference",), "evaluate": ("inference", "evaluate")}
 _NOT_OF_THE_MODEL = {
-    *("_meta_", "bundle_root", "device", "overwrite", "initialize", "run"),
+    *("_meta_", "bundle_root", "device", "overwrite", "mask_value", "initialize", "run"),
     *("network", "datalist", "dataset", "handlers", "evaluator"),
     *TEXT_SETTINGS,
 }

@@ -27,7 +27,8 @@ MIGRATION = Migration(
     files={"train": _paint_as_trained, "inference": _paint_as_trained},
     added={
         "train": _TABLE_OPTIONS | {"only": None, "distributed": False, "subgroup": []},
-        "inference": _TABLE_OPTIONS | {"label": None, "merge": {}, "drop": [], "where": {}, "dicom": False},
+        "inference": _TABLE_OPTIONS
+        | {"label": None, "merge": {}, "drop": [], "where": {}, "mask_value": None, "dicom": False},
         "evaluate": _TABLE_OPTIONS | {"subgroup": []},
     },
 )
