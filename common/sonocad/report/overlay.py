@@ -11,7 +11,8 @@ from sonocad.cohort import Box
 from sonocad.screen.filters import bounds, erode
 
 PREDICTED, REFERENCE, NOTE = (255, 214, 0), (0, 190, 255), (255, 120, 110)
-HEAT_CAPTION = ("Heat map: the redder a place, the more it", "counted for the class. It is not an outline.")
+_CLASS_HEAT = "Heat map: the redder a place, the more it", "counted for the class. It is not an outline."
+_LESION_HEAT = "Heat map: the redder a place, the likelier", "it is to be lesion. It does not show the class."
 
 
 def draw_overlay(
@@ -26,7 +27,10 @@ def draw_overlay(
     caption: str,
     note: str | None,
 ) -> Image.Image:
-    """Draw on a uint8 (channel, row, column) picture. Text goes below it, and `heat`, from 0 to 1, beside it."""
+    """Draw on a uint8 (channel, row, column) picture. Text goes below it, and `heat`, from 0 to 1, beside it.
+
+    From a model that gives a mask, `heat` is the probability of lesion. From any other, it explains the class.
+    """
     _, rows, columns = picture.shape
     width = max(1, round(max(rows, columns) / 250))
     lines = [
@@ -41,9 +45,9 @@ def draw_overlay(
     if heat is None:
         overlay = Image.new("RGB", (columns, rows + line * len(texts) + 4))
     else:
-        overlay = Image.new("RGB", (2 * columns, rows + line * max(len(texts), len(HEAT_CAPTION)) + 4))
+        overlay = Image.new("RGB", (2 * columns, rows + line * max(len(texts), 2) + 4))
         overlay.paste(_tinted(scan.convert("L"), heat), (columns, 0))
-        overlay.paste(_heat_caption(size), (columns + 4, rows + 3))
+        overlay.paste(_caption(_CLASS_HEAT if mask is None else _LESION_HEAT, size), (columns + 4, rows + 3))
     overlay.paste(scan)
     for region, colour in (reference, REFERENCE), (mask, PREDICTED):
         if region is not None and region.any():
@@ -71,9 +75,9 @@ def _tinted(grey: Image.Image, heat: np.ndarray) -> Image.Image:
 
 
 @cache
-def _heat_caption(size: int) -> Image.Image:
-    caption = Image.new("RGB", (30 * size, (size + 4) * len(HEAT_CAPTION)))
-    for index, text in enumerate(HEAT_CAPTION):
+def _caption(lines: tuple[str, ...], size: int) -> Image.Image:
+    caption = Image.new("RGB", (30 * size, (size + 4) * len(lines)))
+    for index, text in enumerate(lines):
         ImageDraw.Draw(caption).text((0, (size + 4) * index), text, "white", _font(size))
     return caption
 
