@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from sonocad.bundle import Config, open_model
-from sonocad.transforms.scene import resize, standardise
+from sonocad.transforms.network_input import resize, standardise
 from tests.contract.bundles import SHIPPED, each
 from tests.integrations.packs.checks import assert_true_shapes, assert_true_waivers, preprocessed, sessions
 from tests.integrations.packs.environment import clean_python

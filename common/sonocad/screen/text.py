@@ -17,7 +17,7 @@ _SEARCHED_AREA = 480**2
 _LEAST_SCALE = 2 / 3  # letters of 10 pixels are still found
 _LONGEST_SIDE = 1024  # above this, letters may be too large for the detector, and a smaller copy is searched too
 _TILE, _OVERLAP = 1536, 192  # which bound the memory
-_SURE, _LIKELY = 1.0, -2.0  # logits
+_SURE, _LIKELY = 3.0, -2.0  # logits
 
 
 def find_text(image: np.ndarray) -> np.ndarray:

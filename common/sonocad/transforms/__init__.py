@@ -6,8 +6,8 @@ from sonocad.transforms.geodesic import GeodesicContour, GeodesicContourd
 from sonocad.transforms.intensity import ToGrey, ToGreyd
 from sonocad.transforms.load import LoadScand, LoadVolumed, reference_mask
 from sonocad.transforms.marks import PaintOutMarks, PaintOutMarksd
+from sonocad.transforms.network_input import ToNetworkInputd, ToScened
 from sonocad.transforms.radiomics import Radiomics, Radiomicsd
-from sonocad.transforms.scene import ToNetworkInputd, ToScened
 from sonocad.transforms.window import CropToRegiond, CropToScan, CropToScand, RestoreGridd
 
 __all__ = [

@@ -68,7 +68,8 @@ class GeodesicContourd(MapTransform):
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         item = dict(data)
-        if (roi := item.get(self.roi_key)) is not None:
+        roi = item.get(self.roi_key)
+        if roi is not None:
             corner = item.get("window", (0, 0))
             roi = [edge - corner[axis % 2] for axis, edge in enumerate(roi)]
         for key, mask_key in self.key_iterator(item, self.mask_keys):

@@ -62,7 +62,8 @@ class LoadVolumed(Transform):
         item = {key: value for key, value in data.items() if key != "mask"}
         path = Path(item["image"])
         scan: Scan | Volume = load_image(path, item.get("frame"))
-        if (header := scan.header).kind == "volume":
+        header = scan.header
+        if header.kind == "volume":
             scan, item["frame"] = load_volume(path), frame_index(item.get("frame"), header.frames)
         else:
             item["frame"] = None

@@ -32,7 +32,8 @@ class CropToScand(MapTransform):
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         image = convert_to_numpy(data[self.keys[0]])
         x0, y0, x1, y1 = scan_box(image)
-        if roi := data.get("roi"):
+        roi = data.get("roi")
+        if roi:
             x0, y0 = min(x0, roi[0]), min(y0, roi[1])
             x1, y1 = min(max(x1, roi[2]), image.shape[2]), min(max(y1, roi[3]), image.shape[1])
         return crop(self, data, (x0, y0, x1, y1))
@@ -49,7 +50,8 @@ class CropToRegiond(MapTransform):
         self.margin = margin
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        if not (roi := data.get("roi")):
+        roi = data.get("roi")
+        if not roi:
             return dict(data) | {"region": REGIONS.index("whole image")}
         rows, columns = data[self.keys[0]].shape[-2:]
         if roi[2] > columns or roi[3] > rows:

@@ -20,7 +20,7 @@ from sonocad.networks import Model
 from sonocad.networks.export import Network, Traceable, tracing
 from sonocad.onnx_runtime import open_session
 from sonocad.runs.record import bundle_name
-from sonocad.transforms.scene import resize, standardise
+from sonocad.transforms.network_input import resize, standardise
 
 logger = logging.getLogger(__name__)
 

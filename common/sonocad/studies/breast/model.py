@@ -18,7 +18,7 @@ from sonocad.networks.model import Model, Output, Sizes
 from sonocad.networks.texture import texture
 from sonocad.radiomics import Settings
 from sonocad.studies.breast.autoencoder import LesionAutoEncoder
-from sonocad.transforms.scene import resize, standardise
+from sonocad.transforms.network_input import resize, standardise
 
 FEATURE_SETS = {"conventional": ("conventional",), "deep": ("deep",), "both": ("conventional", "deep")}
 

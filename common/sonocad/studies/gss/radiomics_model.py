@@ -18,7 +18,7 @@ from sonocad.radiomics.names import FEATURES
 from sonocad.screen.scan_area import find_scan_area
 from sonocad.studies.gss.inferer import MirrorInferer
 from sonocad.studies.gss.model import GssNet
-from sonocad.transforms.scene import IN_OUTLINE, resize, standardise
+from sonocad.transforms.network_input import IN_OUTLINE, resize, standardise
 
 # A normalised image gets this standard deviation, about that of an 8-bit scan, so that bin widths keep their sense.
 _NORMALISED_SPREAD = 50

@@ -13,7 +13,7 @@ from sonocad.studies.synovitis.model import SynovitisModel
 from sonocad.studies.synovitis.window import grading_window
 from sonocad.training.runner import Workspace
 from sonocad.training.tabular import rows_with_label
-from sonocad.transforms.scene import resize, standardise
+from sonocad.transforms.network_input import resize, standardise
 
 CROPS = 4
 VARIANTS = ("plain", "noisy", "equalised")

@@ -13,7 +13,7 @@ from sonocad.networks.model import Model, Output, Sizes, region_output
 from sonocad.studies.synovitis.detector import Detector, fuse_boxes
 from sonocad.studies.synovitis.grader import Grader
 from sonocad.studies.synovitis.window import grading_window
-from sonocad.transforms.scene import resize, standardise
+from sonocad.transforms.network_input import resize, standardise
 
 
 class SynovitisModel(Model):

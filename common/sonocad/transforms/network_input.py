@@ -1,4 +1,4 @@
-"""The last step before a model that takes its own views of a scan."""
+"""The last steps of preprocessing, which bring a scan to the size and grey levels that a model takes."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -19,7 +19,7 @@ class ToScened(Transform):
     """Shrink a grey `image` and its `mask` to at most `size` pixels, and stretch its grey levels. Both become uint8.
 
     The stretch takes out a scanner's gain and black level. The image gains a second channel, which is 1 inside
-    `roi`, or all 0 without one: hosts hand an inferer nothing but the image. An `outline` takes its place, as 2.
+    `roi`, or all 0 without one: MONAI Label gives an inferer only the image. An `outline` takes its place, as 2.
     """
 
     def __init__(self, *, size: int = 512, stretch: bool = True) -> None:
@@ -42,8 +42,10 @@ class ToScened(Transform):
             region[int(y0) : int(np.ceil(y1)), int(x0) : int(np.ceil(x1))] = 1
             if not region.any():
                 raise ImageError(f"The `roi` of {item.get('path')} lies outside it. Write x0 y0 x1 y1 in its pixels.")
-        if "outline" in item and (outline := self._shrink(item.pop("outline")) > 0.5).any():
-            region[:] = IN_OUTLINE * outline
+        if "outline" in item:
+            outline = self._shrink(item.pop("outline")) > 0.5
+            if outline.any():
+                region[:] = IN_OUTLINE * outline
         item["image"] = np.stack([image, region]).astype(np.uint8)
         if "mask" in item:
             item["mask"] = np.array([self._shrink(plane[None]) > 0.5 for plane in item["mask"]], np.uint8)
@@ -57,22 +59,24 @@ class ToScened(Transform):
 
 
 class ToNetworkInputd(Transform):
-    """Make a scene the input of a convolutional network, and bring its `mask` to the same size."""
+    """Resize and standardise a grey `image` for a convolutional network, and bring its `mask` to the same size."""
 
     def __init__(self, *, size: Sequence[int]) -> None:
         self.size = size
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         item = dict(data) | {"image": standardise(resize(data["image"][:1], self.size))}
-        return item | ({"mask": resize(item["mask"], self.size)} if "mask" in item else {})
+        if "mask" in item:
+            item["mask"] = resize(item["mask"], self.size)
+        return item
 
 
 def resize(image: Any, size: Sequence[int]) -> torch.Tensor:
-    """Of a (channel, row, column) array, as a plain float tensor."""
+    """Resize a (channel, row, column) array, and give it as a plain float tensor."""
     batch = torch.as_tensor(image).as_subclass(torch.Tensor)[None].float()
     return F.interpolate(batch, tuple(size), mode="bilinear", antialias=True)[0]
 
 
 def standardise(image: torch.Tensor) -> torch.Tensor:
-    """From a 0-255 scale. The floor keeps a blank picture blank."""
+    """Give an image on a 0-255 scale mean 0 and standard deviation 1. The floor keeps a blank picture blank."""
     return (image - image.mean()) / image.std().clamp(min=1)
