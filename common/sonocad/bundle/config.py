@@ -87,12 +87,12 @@ class Config:
         if workflow != "train":
             stored |= trained_settings(root)
         content, problems = deepcopy(stored) | dict(presets or {}), []
-        for name in overlays:
-            overlay = _read(folder, name)
+        for file in overlays:
+            overlay = _read(folder, file)
             try:
                 merge(content, overlay)
             except (ValueError, LookupError, TypeError) as error:
-                raise Refusal(f"The overlay {name} cannot be applied: {error}") from error
+                raise Refusal(f"The overlay {file} cannot be applied: {error}") from error
         for id, value in overrides.items():
             try:
                 holder, key = find_item(content, id)
