@@ -8,4 +8,6 @@ MIGRATION = Migration(
         "sonocad.training.parotid.fit_classifier": "sonocad.studies.parotid_mri.stages.fit_classifier",
         "sonocad.transforms.OutlineLesiond": "sonocad.studies.parotid_mri.preprocessing.OutlineLesiond",
     },
+    # `structures` now names what a model outlines.
+    items={"structures": "hidden_layers"},
 )
