@@ -14,7 +14,7 @@ def maps(*blobs):
     logits = np.full((2, 80, 80), -8.0, np.float32)
     for level, row, column in blobs:
         logits[:, row : row + 10, column : column + 5] = level
-    return logits
+    return logits[None]
 
 
 def test_candidates_are_ranked_and_in_the_scans_pixels():

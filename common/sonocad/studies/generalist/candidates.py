@@ -30,6 +30,7 @@ class Candidate:
     lead: float
     """Its peak less the best other candidate's."""
     presence: float
+    structure: int
 
 
 @dataclass(frozen=True)
@@ -43,10 +44,20 @@ class RefinedCandidate:
     """A few numbers on whether it is real. All are local to the candidate, so they hold on another scanner."""
     descriptor: np.ndarray
     """What it looks like, for the diagnosis."""
+    structure: int
+
+    @property
+    def quality_cues(self) -> np.ndarray:
+        return np.concatenate([self.evidence, self.descriptor[-SHAPE:]])
 
 
 def find_candidates(maps: np.ndarray, scan: PreparedScan) -> list[Candidate]:
-    """At least one candidate, the likeliest first, from a decoder's two maps of the whole scan."""
+    """At least one candidate for each structure, the likeliest first, from the coarse decoder's maps."""
+    found = [candidate for structure, own in enumerate(maps) for candidate in _candidates(own, scan, structure)]
+    return sorted(found, key=lambda candidate: -candidate.peak)
+
+
+def _candidates(maps: np.ndarray, scan: PreparedScan, structure: int) -> list[Candidate]:
     where, presence = maps
     scale = np.tile(np.divide(scan.pixels.shape, where.shape)[::-1], 2)
     if scan.region:
@@ -54,25 +65,28 @@ def find_candidates(maps: np.ndarray, scan: PreparedScan) -> list[Candidate]:
         inside = np.zeros(where.shape, bool)
         inside[int(y0) : int(np.ceil(y1)), int(x0) : int(np.ceil(x1))] = True
         where = np.where(inside, where, -np.inf)
-    parts, _ = ndimage.label(where > min(-1.0, where.max() - 1.5))
-    regions = [(_top(where[parts == index], 8), index, s) for index, s in enumerate(ndimage.find_objects(parts), 1)]
+    blobs, _ = ndimage.label(where > min(-1.0, where.max() - 1.5))
+    regions = [(_top(where[blobs == index], 8), index, s) for index, s in enumerate(ndimage.find_objects(blobs), 1)]
     regions.sort(key=lambda region: -region[0])
     candidates = []
     for rank, (peak, index, (rows, columns)) in enumerate(regions[:MOST_CANDIDATES]):
-        part = parts == index
-        if rank and (part.sum() < 6 or (rank >= MOST_DOUBTFUL and peak < 0)):
+        blob = blobs == index
+        if rank and (blob.sum() < 6 or (rank >= MOST_DOUBTFUL and peak < 0)):
             continue
         rival = regions[0][0] if rank else regions[1][0] if len(regions) > 1 else -3.0
         x0, y0, x1, y1 = np.rint(scale * (columns.start, rows.start, columns.stop, rows.stop)).astype(int).tolist()
-        coarse_map = expit(where) * ndimage.binary_dilation(part, iterations=2)
-        candidates.append(Candidate((x0, y0, x1, y1), coarse_map, peak, peak - rival, _top(presence[part], 8)))
+        coarse_map = expit(where) * ndimage.binary_dilation(blob, iterations=2)
+        candidates.append(
+            Candidate((x0, y0, x1, y1), coarse_map, peak, peak - rival, _top(presence[blob], 8), structure)
+        )
     return candidates
 
 
 def refine(
     candidate: Candidate, maps: np.ndarray, features: Features, view: View, scan: PreparedScan
 ) -> RefinedCandidate:
-    """Outline and describe a candidate, given the fine decoder's two maps of its crop."""
+    """Outline and describe a candidate, given the fine decoder's maps of its crop."""
+    maps = maps[candidate.structure]
     rows, columns = scan.pixels.shape
     whole = View((0, 0, columns, rows), view.size).paste(candidate.coarse_map.astype(np.float32), (rows, columns))
     coarse_map = view.sample(whole, maps.shape[-1])
@@ -83,9 +97,9 @@ def refine(
         maps = maps - 30 * (view.sample(allowed, maps.shape[-1]) == 0)
     outline = with_core(maps[0])
     # The crop may show a neighbour too, which has its own candidate.
-    parts, _ = ndimage.label(outline > 0.5)
-    touched = np.unique(parts[(coarse_map > 0.25) & (parts > 0)])
-    mask = np.isin(parts, touched if len(touched) else parts.flat[outline.argmax()])
+    blobs, _ = ndimage.label(outline > 0.5)
+    touched = np.unique(blobs[(coarse_map > 0.25) & (blobs > 0)])
+    mask = np.isin(blobs, touched if len(touched) else blobs.flat[outline.argmax()])
     outline = outline * ndimage.binary_dilation(mask, iterations=2)
     evidence = [
         candidate.peak,
@@ -98,7 +112,11 @@ def refine(
         (outline * (1 - outline)).sum() / outline.sum(),
     ]
     return RefinedCandidate(
-        view, outline.astype(np.float32), np.array(evidence, np.float32), describe(features, outline, view, scan)
+        view,
+        outline.astype(np.float32),
+        np.array(evidence, np.float32),
+        describe(features, outline, view, scan),
+        candidate.structure,
     )
 
 

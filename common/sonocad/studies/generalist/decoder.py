@@ -6,6 +6,8 @@ from torch import nn
 
 SUBPIXELS = 4
 """Output pixels along each side of a token."""
+TOKEN_DROPOUT = 0.15
+"""The share of tokens that are blanked in training, so that no single patch decides."""
 
 
 class _Convolution(nn.Module):
@@ -40,20 +42,20 @@ class _Attention(nn.Module):
 
 
 class Decoder(nn.Module):
-    """(batch, row, column, channels) to two maps of logits, (batch, 2, 4 rows, 4 columns).
+    """Turns tokens (batch, row, column, channels) into two maps of logits for each structure, 4 times as fine.
 
     The first map is where the target is, supposing that there is one; it learns from views that hold a target.
     The second is whether there is one at all, and learns from every view. One map for both would learn to hedge.
     """
 
-    def __init__(self, channels: int, *, width: int, dropout: float = 0.2) -> None:
+    def __init__(self, channels: int, *, width: int, structures: int, dropout: float = 0.2) -> None:
         super().__init__()
         self.dropout = dropout
         self.embed = nn.Linear(channels, width)
         self.body = nn.Sequential(
             _Convolution(width, 1), _Attention(width), _Convolution(width, 2), _Convolution(width, 1)
         )
-        self.out = nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, 2 * SUBPIXELS**2))
+        self.out = nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, 2 * structures * SUBPIXELS**2))
         nn.init.constant_(self.out.get_parameter("2.bias"), -2.0)
         self.to(memory_format=torch.channels_last)
 
@@ -61,4 +63,5 @@ class Decoder(nn.Module):
         if self.training:
             kept = torch.rand_like(tokens[:, :1, :1]) > self.dropout
             tokens = tokens * (kept.to(tokens.dtype) / (1 - self.dropout))
+            tokens = tokens * (torch.rand_like(tokens[..., :1]) > TOKEN_DROPOUT)
         return F.pixel_shuffle(self.out(self.body(self.embed(tokens))).permute(0, 3, 1, 2), SUBPIXELS).float()

@@ -54,7 +54,8 @@ class DecoderLoss(nn.Module):
     """Dice and cross-entropy for where the target is, and cross-entropy for whether there is one."""
 
     def forward(self, maps: torch.Tensor, targets: Mapping[str, torch.Tensor]) -> torch.Tensor:
-        (where, presence), masks = maps.flatten(0, 1).flatten(2).unbind(1), targets["mask"].flatten(0, 1).flatten(1)
+        masks = targets["mask"].flatten(0, 2).flatten(1)
+        where, presence = maps.reshape(len(masks), 2, -1).unbind(1)
         held = masks.amax(1) > 0.5
         loss = 2 * F.binary_cross_entropy_with_logits(presence, masks)
         loss = loss + 0.2 * F.binary_cross_entropy_with_logits(presence.topk(16).values.mean(1), held.float())

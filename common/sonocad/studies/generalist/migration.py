@@ -1,17 +1,21 @@
 """What has changed in this study since run format 1."""
 
+from typing import Any
+
 from sonocad.bundle.locate import SHIPPED
 from sonocad.bundle.migration import Content, Migration
 from sonocad.files import read_json
 
 _OLD, _NEW = "sonocad.training.generalist", "sonocad.studies.generalist"
-_RENAMED_ARGUMENTS = {"bench": "data", "part": "decoder"}
+_ADDED = {"engine": "auto", "check_scope": False, "roi_steers": False}
+_STAGES = "tunes", "outlines", "stages", "stage", "training_set", "fit_projection", "fit_heads", "tuning"
 
 
 def _inference(config: Content) -> Content:
-    if "inferer" not in config:
-        return config
-    return config | {"inferer": config["inferer"] | {"engine": "@engine"}}
+    return config | {
+        "network_def": config["network_def"] | {"roi_steers": "@roi_steers"},
+        "inferer": config["inferer"] | {"engine": "@engine", "check_scope": "@check_scope"},
+    }
 
 
 def _train(config: Content) -> Content:
@@ -19,24 +23,28 @@ def _train(config: Content) -> Content:
     if isinstance(config["stages"], list):
         return config
     today = read_json(SHIPPED / "generalist" / "configs" / "train.json")
-    items = "tunes", "outlines", "stages", "stage", "training_set", "fit_projection"
-    return _inference(config) | {item: today[item] for item in items}
+    stages = {item: today[item] for item in (*_STAGES, "remember_decoder", "blend_decoder", "adaptation_rate")}
+    return _inference(config) | stages | {"optimizer": config["optimizer"] | {"lr": today["optimizer"]["lr"]}}
+
+
+def _state(state: Content, network: Any) -> Content:
+    """A format 1 model centres no tokens, has no scope or quality head, and calls no unfamiliar scan normal."""
+    if "presence_thresholds" in state:
+        return state
+    state = network.state_dict() | state
+    zero = state["presence_thresholds"].new_zeros(())
+    state |= {name: zero.clone() for name in state if name.endswith(".centring")}
+    return state | {"presence_thresholds": state["presence_thresholds"] * zero.new_tensor([1, 0])}
 
 
 MIGRATION = Migration(
     targets={
-        "DataLoader": "sonocad.training.ShardedDataLoader",
         "sonocad.networks.generalist.Generalist": f"{_NEW}.model.Generalist",
         "sonocad.networks.generalist.GeneralistInferer": f"{_NEW}.inferer.GeneralistInferer",
         f"{_OLD}.DecoderLoss": f"{_NEW}.decoder_training.DecoderLoss",
         f"{_OLD}.MemberBatches": f"{_NEW}.decoder_training.MemberBatches",
-        f"{_OLD}.TuningViews": f"{_NEW}.tuning.TuningViews",
-        f"{_OLD}.fit_heads": f"{_NEW}.head_training.fit_heads",
     },
-    arguments={
-        f"{_NEW}.{target}": _RENAMED_ARGUMENTS
-        for target in ("decoder_training.MemberBatches", "tuning.TuningViews", "head_training.fit_heads")
-    },
+    arguments={f"{_NEW}.decoder_training.MemberBatches": {"bench": "data", "part": "decoder"}},
     items={"bench": "training_set"},
     expressions={"@stage#part": "@stage#decoder"},
     tensors={
@@ -48,6 +56,7 @@ MIGRATION = Migration(
         "crop_expert": "crop_head",
         "usual": "novelty",
     },
-    added={"train": {"engine": "auto"}, "inference": {"engine": "auto"}},
+    added={"train": _ADDED | {"structures": {}}, "inference": _ADDED, "evaluate": {"structures": {}}},
+    state=_state,
     files={"train": _train, "inference": _inference, "model": _inference},
 )

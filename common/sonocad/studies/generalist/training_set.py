@@ -21,7 +21,6 @@ from sonocad.studies.generalist.decoder import SUBPIXELS
 from sonocad.studies.generalist.encoder import Engine
 from sonocad.studies.generalist.feature_cache import open_cache
 from sonocad.studies.generalist.features import FeatureExtractor, Features
-from sonocad.studies.generalist.inferer import scored_views
 from sonocad.studies.generalist.model import MEMBERS, DecoderEnsemble, Generalist, unmirror
 from sonocad.studies.generalist.views import PreparedScan, View
 from sonocad.training.runner import Workspace
@@ -38,7 +37,7 @@ PROJECTION_VIEWS = 300
 class Example:
     scan: PreparedScan
     mask: np.ndarray | None
-    """uint8, 0 or 255. None if it is not known where, or whether, there is a target."""
+    """uint8 (structure, row, column), 0 or 255. None if it is not known where, or whether, there is a target."""
     label: int
     fold: int
     """Its inner fold, which is the index of the ensemble member that does not learn from it."""
@@ -50,6 +49,7 @@ class Sample:
 
     example: int
     view: View
+    structure: int = 0
     candidate: Candidate | None = None
 
 
@@ -68,13 +68,14 @@ class TrainingSet:
         feature_cache: Path | None,
     ) -> None:
         self.network, self.dataset, self.workspace = network, dataset, workspace
-        self.views, self.seed = max(views, scored_views(network)), seed
+        self.views, self.seed = max(views, network.scored_views), seed
         self.engine, self.feature_cache = engine, feature_cache
         self.items = dataset.data
         self.scratch = getattr(dataset, "cache_dir", None)
         self._tokens: dict[str, DiskList[np.ndarray]] = {}
         outlined = {item["group"] for item in self.items if item["has_target"]}
-        if network.outlines and 0 < len(outlined) < MEMBERS:
+        self.teaches_outlines = network.outlines and len(outlined) >= MEMBERS
+        if network.outlines and not (self.teaches_outlines or network.inherited_decoders):
             raise Refusal(
                 f"A training part has masks from {len(outlined)} patients, and outlines need {MEMBERS}. "
                 "Add masks, or remove the `mask` column."
@@ -95,6 +96,8 @@ class TrainingSet:
     @cached_property
     def empty_class(self) -> int:
         """The class without a target, or -1: nine in ten of its masks are empty, or it is normal and has none."""
+        if self.network.fusion.empty_class >= 0:
+            return int(self.network.fusion.empty_class)
         task, empty = self.network.task, []
         for label, name in enumerate(task.classes if self.network.outlines else ()):
             targets = [item["has_target"] for item in self.items if item["label"] == label and item["mask"]]
@@ -114,7 +117,9 @@ class TrainingSet:
         def example(index: int) -> Example:
             item = self.dataset[index]
             known = item["has_mask"] or item["label"] == self.empty_class >= 0
-            mask = 255 * np.asarray(item["mask"][0], np.uint8)
+            mask = 255 * np.asarray(item["mask"], np.uint8)
+            # A case without a mask may come with a single empty plane.
+            mask = np.broadcast_to(mask, (max(self.network.structures, len(mask)), *mask.shape[1:]))
             # A target that was cropped or shrunk away must not pass for a scan without one.
             usable = known and (mask.any() or not item["has_target"])
             return Example(PreparedScan.of(item["image"]), mask if usable else None, item["label"], folds[index])
@@ -127,11 +132,11 @@ class TrainingSet:
         return [
             Sample(index, view)
             for index, example in enumerate(self.examples)
-            for view in example.scan.whole_views(self.network.scan_size, self.views)
+            for view in self.network.whole_views(example.scan, self.views)
         ]
 
     @cached_property
-    def coarse_map(self) -> DiskList[np.ndarray]:
+    def coarse_maps(self) -> DiskList[np.ndarray]:
         """Each example's maps, for all its whole views, from the coarse decoder that has not seen it."""
         decoder, samples = self.network.coarse.eval(), torch.arange(len(self.whole_samples)).view(-1, self.views)
         self.project("coarse")
@@ -145,12 +150,15 @@ class TrainingSet:
     def crop_samples(self) -> list[Sample]:
         """The coarse decoder's held-out candidates, false alarms included, and views around the reference lesions."""
         size, samples = self.network.crop_size, []
-        for index, (example, maps) in enumerate(zip(self.examples, self.coarse_map, strict=True)):
+        for index, (example, maps) in enumerate(zip(self.examples, self.coarse_maps, strict=True)):
             scan = example.scan
             for candidate in find_candidates(unmirror(maps), scan):
-                samples.append(Sample(index, scan.rounded_crop_view(candidate.box, size), candidate))
-            for box in _lesions(example.mask):
-                samples += [Sample(index, view) for view in scan.jittered_crop_views(box, size, self.views - 1)]
+                view = scan.rounded_crop_view(candidate.box, size)
+                samples.append(Sample(index, view, candidate.structure, candidate))
+            for structure, plane in enumerate([] if example.mask is None else example.mask):
+                for box in lesion_boxes(plane[None]):
+                    views = scan.jittered_crop_views(box, size, self.views - 1)
+                    samples += [Sample(index, view, structure) for view in views]
         return samples
 
     def samples(self, decoder: str) -> list[Sample]:
@@ -159,7 +167,7 @@ class TrainingSet:
     def target(self, sample: Sample) -> np.ndarray | None:
         """The reference mask on the grid of a decoder's output."""
         mask, size = self.examples[sample.example].mask, sample.view.size // self.network.encoder.patch * SUBPIXELS
-        return None if mask is None else sample.view.sample(mask, size)
+        return None if mask is None else np.stack([sample.view.sample(plane, size) for plane in mask])
 
     def map_features(self, function: Callable[[int, Features], Result], samples: Sequence[Sample]) -> Iterator[Result]:
         """`function` of each sample's index and features, in order, on all cores or in batches on a GPU."""
@@ -187,6 +195,9 @@ class TrainingSet:
 
     def fit_projection(self, decoder: str) -> None:
         """Find the tokens' principal components on some of the views, then project them all."""
+        if self.network.inherited_decoders:
+            self.project(decoder)
+            return
         samples = self.samples(decoder)
         # An odd step meets every kind of view, since each example has an even number of them.
         step = len(samples) // PROJECTION_VIEWS // 2 * 2 + 1
@@ -221,10 +232,11 @@ class TrainingSet:
             self.workspace.progress(done / count, f"{noun} {done} of {count}")
 
 
-def _lesions(mask: np.ndarray | None) -> list[Box]:
+def lesion_boxes(mask: np.ndarray | None) -> list[Box]:
+    """The boxes of the largest targets in a (structure, row, column) mask."""
     if mask is None:
         return []
-    regions, _ = ndimage.label(mask)
+    regions, _ = ndimage.label(mask.any(0))
     places, areas = ndimage.find_objects(regions), np.bincount(regions.ravel())[1:]
     # Specks beside a lesion are slips of the pen.
     largest = [index for index in np.argsort(-areas, kind="stable")[:MOST_LESIONS] if areas[index] > areas.max() / 50]

@@ -69,16 +69,17 @@ class PreparedScan:
         pixels = view.sample(self.pixels, view.size)
         return change_scanner(pixels, np.random.default_rng(view.scanner)) if view.scanner else pixels
 
-    def whole_views(self, size: int, count: int) -> list[View]:
+    def whole_views(self, size: int, count: int, *, within: Box | None = None) -> list[View]:
         """The scan, its mirror image, then zoomed views on other scanners. They depend on its pixels alone."""
-        rows, columns = self.pixels.shape
-        views = [View((0, 0, columns, rows), size, mirror) for mirror in (False, True)]
+        left, top, right, bottom = within or (0, 0, *self.pixels.shape[::-1])
+        rows, columns = bottom - top, right - left
+        views = [View((left, top, right, bottom), size, mirror) for mirror in (False, True)]
         for index in range(2, count):
             rng = self._rng(index)
             zoom = rng.uniform(0.7, 0.95) if index % 2 == 0 else rng.uniform(1.05, 1.4)
             width, height = zoom * np.exp(rng.uniform(-0.12, 0.12, 2)) * (columns, rows)
             # A change of depth keeps the skin near the top.
-            x, y = rng.random() * (columns - width), rng.uniform(0, 0.4) * max(0, rows - height)
+            x, y = left + rng.random() * (columns - width), top + rng.uniform(0, 0.4) * max(0, rows - height)
             views.append(View(_box(x, y, x + width, y + height), size, bool(rng.integers(2)), _seed(rng)))
         return views[:count]
 
