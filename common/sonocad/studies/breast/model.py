@@ -129,7 +129,7 @@ class BreastModel(Model):
         fine = resize(probability, scan.shape[-2:])[0].numpy()
         components, _ = ndimage.label(fine >= (min(0.5, fine.max()) if found else fine.max() / 2))
         region = components == np.bincount(components[components > 0]).argmax()
-        weights = F.adaptive_avg_pool2d(torch.from_numpy(region)[None].to(code), code.shape[-2:])
+        weights = F.adaptive_avg_pool2d(torch.from_numpy(region)[None].to(code), (code.shape[1], code.shape[2]))
         return Lesion(probability * found, region, (code * weights).sum((1, 2)) / weights.sum())
 
     def _mean_of_views(self, maps: torch.Tensor) -> torch.Tensor:

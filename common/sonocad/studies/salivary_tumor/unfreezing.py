@@ -77,8 +77,7 @@ class Unfreezing:
     def rows(self, *, backbone: str, unfrozen: int, trial: int | None) -> FrozenRows:
         rows = self.labelled if trial is None else self.folds[trial][0]
         # Without a cache the config is only being checked, and nothing is computed.
-        outputs = self._frozen((backbone, unfrozen)) if self.cache_dir else []
-        return FrozenRows(outputs, self.labels, rows)
+        return FrozenRows(self._frozen((backbone, unfrozen)) if self.cache_dir else [], self.labels, rows)
 
     def optimizer(self, *, unfrozen: int, name: str, learning_rate: float, backbone_share: float) -> Any:
         """Pretrained blocks learn at `backbone_share` of the rate."""
