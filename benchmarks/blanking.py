@@ -53,7 +53,7 @@ def names() -> None:
         for row in sample(name, arguments.names // len(SETS)):
             image, planted = plant_name(scan(name, row), rng, arguments.font)
             blanked = redact(image)
-            share = blanked.any(axis=0)[planted.ink].mean()
+            share = blanked[:, planted.ink].any(axis=0).mean()
             kept.append((share, cut_out(image, planted), cut_out(blanked, planted)))
             # Where all the ink is black, there is nothing to read.
             if share and reader.is_legible(blanked, planted):
@@ -69,7 +69,7 @@ def lesions() -> None:
     for name in SETS:
         for row in sample(name)[: arguments.scans]:
             masks = [Image.open(arguments.data / name / file).convert("L") for file in row["mask"].split("|")]
-            lesion = np.max(masks, axis=0) > 127
+            lesion = np.max([np.asarray(mask) for mask in masks], axis=0) > 127
             if not lesion.any():
                 continue
             total += 1

@@ -68,7 +68,7 @@ def plant_name(image: np.ndarray, rng: np.random.Generator, chinese_font: Path) 
     planted = np.rint(image + (np.float32(level) - image) * opacity).astype(np.uint8)
     if rng.random() < 0.5:
         Image.fromarray(np.moveaxis(planted, 0, -1).squeeze()).save(stream := io.BytesIO(), "JPEG", quality=85)
-        planted = np.moveaxis(np.atleast_3d(Image.open(stream)), -1, 0).copy()
+        planted = np.moveaxis(np.atleast_3d(np.asarray(Image.open(stream))), -1, 0).copy()
     return planted, Name(text, size, angle, contrast, (column, row), length, ink)
 
 

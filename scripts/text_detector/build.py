@@ -12,6 +12,7 @@ import io
 import pickle
 import sys
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -76,11 +77,11 @@ def train(network: TextNetwork, scans: list[Background], fonts: list[Path], step
     groups.append({"params": [*network.sides.parameters(), *network.head.parameters()], "lr": 3e-3})
     optimiser = torch.optim.Adam(groups, betas=(0.9, 0.98), fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: min(step / 60, 1, 2 - 2 * step / steps))
-    parts = network, optimiser, schedule
+    parts: tuple[Any, ...] = network, optimiser, schedule
     if checkpoint.exists():
         for part, state in zip(parts, torch.load(checkpoint), strict=True):
             part.load_state_dict(state)
-    network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    network.to(memory_format=torch.channels_last)
     losses = []
     for step in range(schedule.last_epoch + 1, steps + 1):
         pictures, targets = batch(scans, fonts, step)
@@ -132,7 +133,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for folder in "data", "models", "fonts", "work":
         parser.add_argument(folder, type=Path)
-    parser.add_argument("--steps", type=int, default=1400)
+    parser.add_argument("--steps", type=int, default=800)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     if not (labelled := arguments.work / "backgrounds.pickle").exists():

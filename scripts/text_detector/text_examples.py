@@ -117,7 +117,7 @@ def _draw_text(
 ) -> None:
     if rng.random() < 0.35:
         fonts = [font for font in fonts if font.name.startswith(_CHINESE_FONTS)]
-    file = fonts[rng.integers(len(fonts))]
+    file = fonts[int(rng.integers(len(fonts)))]
     shown_size = 7 * (3 if rng.random() < 0.88 else 8) ** rng.random()
     size = max(8, round(shown_size / scale))
     font, words = _font(file, size), _words(file, rng)
@@ -167,7 +167,9 @@ def _draw_calipers(picture: Image.Image, fonts: Sequence[Path], rng: np.random.G
             for dx, dy in ((arm, 0), (0, arm)) if rng.random() < 0.7 else ((arm, arm), (arm, -arm)):
                 draw.line((x - dx, y - dy, x + dx, y + dy), colour, width)
         if rng.random() < 0.5:
-            draw.text(tuple(ends[0] + arm), str(number), colour, _font(fonts[rng.integers(len(fonts))], 2 * arm + 4))
+            draw.text(
+                tuple(ends[0] + arm), str(number), colour, _font(fonts[int(rng.integers(len(fonts)))], 2 * arm + 4)
+            )
         if rng.random() < 0.6:
             dots = int(np.hypot(*(ends[0] - ends[1])) / rng.uniform(5, 14))
             for x, y in np.linspace(ends[0], ends[1], dots).astype(int):

@@ -84,7 +84,7 @@ def _coloured_calipers(scan: np.ndarray) -> np.ndarray:
     for rows, columns in clusters(cores, rows=2, columns=4):
         height, width = rows.stop - rows.start - 4, columns.stop - columns.start - 8
         # The ticks of a ruler and the maker's sign lie along the edges.
-        at_an_edge = rows.start == 0 or min(columns.stop, cores.shape[1] - columns.start) < 0.12 * cores.shape[1] + 8
+        at_an_edge = rows.start == 0 or min(columns.stop, scan.shape[2] - columns.start) < 0.12 * scan.shape[2] + 8
         if 4 <= height <= 36 and 4 <= width <= min(32, 1.6 * height + 2) and not at_an_edge:
             calipers[rows, columns] = True
             count += 1

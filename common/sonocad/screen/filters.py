@@ -77,8 +77,8 @@ def clusters(mask: np.ndarray, *, rows: int, columns: int) -> list[Window]:
     """Return a window around each group of pixels that touch once widened by so many rows and columns."""
     windows = []
     # Most of a mask is empty, and labelling is slow.
-    for top, bottom in _runs(mask.any(axis=1), rows):
-        used = _runs(mask[top:bottom].any(axis=0), columns)
+    for top, bottom in _runs(mask, rows):
+        used = _runs(mask[top:bottom].T, columns)
         left, right = used[0][0], used[-1][1]
         labels = ndimage.label(dilate(mask[top:bottom, left:right], rows, columns), _CROSS)[0]
         for down, across in ndimage.find_objects(labels):
@@ -86,11 +86,11 @@ def clusters(mask: np.ndarray, *, rows: int, columns: int) -> list[Window]:
     return windows
 
 
-def _runs(used: np.ndarray, reach: int) -> list[tuple[int, int]]:
-    """The start and end of each stretch of true values, once widened by `reach`."""
-    places = np.flatnonzero(used)
+def _runs(mask: np.ndarray, reach: int) -> list[tuple[int, int]]:
+    """The start and end of each stretch of rows that are not empty, once widened by `reach`."""
+    places = np.flatnonzero(mask.any(axis=1))
     if not len(places):
         return []
     breaks = np.flatnonzero(places[1:] - places[:-1] > 2 * reach + 1)
     starts, ends = [int(places[0]), *places[breaks + 1].tolist()], [*places[breaks].tolist(), int(places[-1])]
-    return [(max(0, start - reach), min(len(used), end + reach + 1)) for start, end in zip(starts, ends, strict=True)]
+    return [(max(0, start - reach), min(len(mask), end + reach + 1)) for start, end in zip(starts, ends, strict=True)]

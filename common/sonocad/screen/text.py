@@ -9,7 +9,8 @@ from PIL import Image
 
 from sonocad.errors import SonocadError
 from sonocad.onnx_runtime import open_session
-from sonocad.screen.filters import connected_to
+from sonocad.screen.colour import find_coloured_ink
+from sonocad.screen.filters import clusters, connected_to
 
 MODEL = Path(__file__).with_name("text_detector.onnx")
 
@@ -17,7 +18,8 @@ _SEARCHED_AREA = 480**2
 _LEAST_SCALE = 2 / 3  # letters of 10 pixels are still found
 _LONGEST_SIDE = 1024  # above this, letters may be too large for the detector, and a smaller copy is searched too
 _TILE, _OVERLAP = 1536, 192  # which bound the memory
-_SURE, _LIKELY = 3.0, -2.0  # logits
+_EDGE = 16  # rows
+_SURE, _LIKELY = 2.5, -3.0  # logits
 
 
 def find_text(image: np.ndarray) -> np.ndarray:
@@ -38,11 +40,16 @@ def find_text(image: np.ndarray) -> np.ndarray:
     while max(picture.size) * scale > _LONGEST_SIDE * _LEAST_SCALE:
         scale /= 3
         text |= _search(picture, scale)
+    # Of a line that the edge cuts lengthwise, the detector misses the coloured kind, as PP-OCR did in its labels.
+    for edge in slice(None, _EDGE), slice(-_EDGE, None):
+        for _, columns in clusters(find_coloured_ink(image[:, edge]) > 0, rows=_EDGE, columns=8):
+            if columns.stop - columns.start > 3 * _EDGE:
+                text[edge, columns] = True
     return text
 
 
 def _search(picture: Image.Image, scale: float) -> np.ndarray:
-    logits = text_logits(picture, scale)
+    logits = _logits(picture, scale)
     # A line is followed from where it is sure into tissue as bright as its ink.
     lines = connected_to(logits > _SURE, logits > _LIKELY, diagonally=True)
     if not lines.any():
@@ -51,10 +58,11 @@ def _search(picture: Image.Image, scale: float) -> np.ndarray:
     return np.asarray(cells.resize(picture.size, Image.Resampling.BILINEAR)) > 64
 
 
-def text_logits(picture: Image.Image, scale: float) -> np.ndarray:
+def _logits(picture: Image.Image, scale: float) -> np.ndarray:
     """The detector's answer for each cell of a grid over the picture."""
     width, height = (32 * max(1, round(side * scale / 32)) for side in picture.size)
-    pixels = np.atleast_3d(picture.resize((width, height), Image.Resampling.BICUBIC)).transpose(2, 0, 1)
+    pixels = np.asarray(picture.resize((width, height), Image.Resampling.BICUBIC))
+    pixels = np.atleast_3d(pixels).transpose(2, 0, 1)
     batch = np.ascontiguousarray(np.broadcast_to(pixels, (1, 3, height, width)), np.float32)
     return _detector().run(None, {"picture": batch})[0][0, 0]
 

@@ -152,7 +152,7 @@ def _of_hue(colour: np.ndarray, hue: complex) -> Plane:
     for top in range(0, len(values), 64):  # in strips that stay in the processor's cache
         along, across = turn @ colour[:, top : top + 64].reshape(2, -1)
         along -= np.abs(across, out=across)
-        values[top : top + 64] = along.reshape(-1, values.shape[1])
+        values[top : top + 64] = along.reshape(-1, colour.shape[2])
     return _plane(values)
 
 
