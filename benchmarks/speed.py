@@ -1,7 +1,8 @@
 """Time this version beside release 0.1.0: python benchmarks/speed.py DATA WORK RELEASE [JOB ...] [--avx2]
 
 RELEASE is a checkout of commit dbd2b57. Both sides run in this Python, as new processes on one thread, and the figure
-is CPU time. Each measurement is kept in WORK, so the benchmark resumes; delete a side's folder to measure it again.
+is CPU time. Both predict with the release's own `breast-lesion`.
+Each measurement is kept in WORK, so the benchmark resumes; delete a side's folder to measure it again.
 """
 
 import argparse
@@ -19,7 +20,7 @@ JOBS = ("one", "predict", "check", "train")
 SCANS = 200
 
 
-def arguments(job: str, data: Path, folder: Path) -> list[str | Path]:
+def arguments(job: str, data: Path, folder: Path, release: Path) -> list[str | Path]:
     output = folder / "output"
     if job == "check":
         return ["check", data / "mmotu" / "cases.csv"]
@@ -28,17 +29,20 @@ def arguments(job: str, data: Path, folder: Path) -> list[str | Path]:
         return ["train", "generalist", data / "busi" / "cases.csv", "-o", output, "--folds=0", cache]
     with (data / "bus_uclm" / "cases.csv").open(encoding="utf-8") as stream:
         images = [str(data / "bus_uclm" / row["image"]) for row in csv.DictReader(stream)]
-    return ["predict", "breast-lesion", *images[: 1 if job == "one" else SCANS], "-o", output]
+    model = release / "common" / "sonocad" / "ready" / "breast-lesion"
+    return ["predict", model, *images[: 1 if job == "one" else SCANS], "-o", output]
 
 
-def measure(job: str, data: Path, folder: Path, checkout: Path, environment: dict[str, str]) -> dict[str, Any]:
+def measure(
+    job: str, data: Path, folder: Path, checkout: Path, release: Path, environment: dict[str, str]
+) -> dict[str, Any]:
     result = folder / "result.json"
     if not result.is_file():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
         if job == "one":  # The first start also compiles and converts, which a user meets only once.
-            run(arguments(job, data, folder / "first"), checkout, environment, folder / "first.log")
-        result.write_text(json.dumps(run(arguments(job, data, folder), checkout, environment, folder / "log")))
+            run(arguments(job, data, folder / "first", release), checkout, environment, folder / "first.log")
+        result.write_text(json.dumps(run(arguments(job, data, folder, release), checkout, environment, folder / "log")))
         shutil.rmtree(folder / "features", ignore_errors=True)
     return json.loads(result.read_text())
 
@@ -78,7 +82,7 @@ def main() -> None:
     for job in options.jobs:
         name = f"{job}-avx2" if options.avx2 else job
         results = [
-            measure(job, options.data, options.work / side / name, checkouts[side], environment)
+            measure(job, options.data, options.work / side / name, checkouts[side], options.release, environment)
             for side in options.sides
         ]
         costs = "; ".join(f"{result['seconds']:.1f} s, {result['gigabytes']:.2f} GB" for result in results)
