@@ -187,3 +187,17 @@ def test_a_rule_holds_for_a_patient_only_if_it_holds_for_all_their_images():
     predictions = [Prediction(probabilities=[0.2, 0.1, 0.7], ruled_out=out) for out in ([2], [2], [2], [])]
     result = score(cases, predictions, BREAST)
     assert (result["per_image"]["confusion"][0], result["per_patient"]["confusion"][0]) == ([3, 0, 1], [1, 0, 1])
+
+
+def test_pooled_iou_is_that_of_all_pixels_together():
+    from sklearn.metrics import jaccard_score
+
+    masks, references = np.random.default_rng(0).random((2, 12, 8, 8)) < np.linspace(0.1, 0.9, 12)[:, None, None]
+    references[0] = False
+    cases = [Case(name="", image=Path(), where="", dotted=True, group=index) for index in range(12)]
+    predictions = [Prediction(mask_area=int(mask.sum())) for mask in masks]
+    for prediction, mask, wanted in zip(predictions, masks, references, strict=True):
+        score_outline(prediction, mask, wanted)
+    figure = score(cases, predictions, Task(masks=True))["outlines"]["figures"]["pooled_iou"]
+    assert figure["value"] == pytest.approx(jaccard_score(references.ravel(), masks.ravel()))
+    assert figure["low"] < figure["value"] < figure["high"]

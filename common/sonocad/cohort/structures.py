@@ -7,7 +7,7 @@ from sonocad.cohort.case import Case, DataOptions
 from sonocad.errors import Refusal
 from sonocad.images.masks.choice import Choice
 
-MOST_STRUCTURES = 16
+MOST_STRUCTURES = 12
 
 
 def check_structures(options: DataOptions) -> None:
@@ -38,6 +38,11 @@ def model_structures(names: Sequence[str], given: Mapping[str, str], usual: Mapp
     if unknown:
         raise Refusal(f"The model has no structure {unknown[0]!r}, only {', '.join(names)}. Correct --structure.")
     return {name: labels.get(name.casefold(), usual.get(name, name)) for name in names}
+
+
+def numbered(names: Sequence[str]) -> dict[str, str]:
+    """The structures' labels in the masks that sonocad itself writes."""
+    return {name: str(number) for number, name in enumerate(names, 1)}
 
 
 def undrawn_structures(cases: Sequence[Case]) -> list[str]:

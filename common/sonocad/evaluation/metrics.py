@@ -12,6 +12,10 @@ def mean(weights: np.ndarray, values: np.ndarray, among: np.ndarray) -> np.ndarr
     return _ratio(weights @ np.where(among, values, 0), weights @ among)
 
 
+def ratio_of_sums(weights: np.ndarray, numerators: np.ndarray, denominators: np.ndarray) -> np.ndarray:
+    return _ratio(weights @ numerators, weights @ denominators)
+
+
 def median(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
     order = np.argsort(values)
     counts = weights[:, order].cumsum(1)

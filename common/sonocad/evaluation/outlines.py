@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from monai.metrics import compute_hausdorff_distance
 from sonocad.cohort import Box
 from sonocad.contour.shapes import dice
 from sonocad.evaluation import metrics
-from sonocad.evaluation.bootstrap import Bootstrap
+from sonocad.evaluation.bootstrap import Bootstrap, Figure
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.inference import Prediction
 
@@ -24,17 +25,38 @@ def score_outline(
     roi: Box | None = None,
     spacing: Sequence[float] | None = None,
 ) -> None:
-    """Note the Dice and HD95 of `mask`, and those of the baseline: a centred ellipse, half as wide and high as the
-    image or, for a model that was given one, as the `roi`. In a volume it lies on the slices that hold the lesion."""
-    if not reference.any():
-        return
+    """Note the overlap, Dice and HD95 of `mask`, or of each structure in it, and those of the baseline.
+
+    The baseline is a centred ellipse, half as wide and high as the image or, for a model that was given one, as the
+    `roi`. In a volume it lies on the slices that hold the lesion.
+    """
     rows, columns = reference.shape[-2:]
     x0, y0, x1, y1 = roi or (0, 0, columns, rows)
     y, x = (
         4 * (np.arange(size) - (start + end - 1) / 2) / max(1, end - start - 1)
         for size, start, end in ((rows, y0, y1), (columns, x0, x1))
     )
-    ellipse = (np.add.outer(y**2, x**2) <= 1) & reference.any((-2, -1), keepdims=True)
+    ellipse = np.add.outer(y**2, x**2) <= 1
+    if reference.ndim == 3:
+        ellipse = ellipse & reference.any((1, 2), keepdims=True)
+    for (own, found), (_, wanted) in zip(prediction.targets(mask), prediction.targets(reference), strict=True):
+        _score_target(own, found, wanted, ellipse, spacing)
+    present = [(own.dice, own.baseline_dice) for own in prediction.structures.values() if own.dice is not None]
+    if present:
+        prediction.dice, prediction.baseline_dice = np.array(present).mean(0).tolist()
+
+
+def _score_target(
+    prediction: Prediction,
+    mask: np.ndarray,
+    reference: np.ndarray,
+    ellipse: np.ndarray,
+    spacing: Sequence[float] | None,
+) -> None:
+    pairs = mask & reference, mask | reference, ellipse & reference, ellipse | reference
+    prediction.overlap = [int(np.count_nonzero(pixels)) for pixels in pairs]
+    if not reference.any():
+        return
     prediction.dice, prediction.baseline_dice = dice(mask, reference), dice(ellipse, reference)
     if mask.any() and ellipse.any():
         units = {"px": None} | (
@@ -56,8 +78,37 @@ def hd95_values(outlined: Scored) -> tuple[str, np.ndarray]:
     return unit, np.array([prediction.hd95[unit] if prediction.hd95 else [np.nan] * 2 for _, prediction in outlined])
 
 
-def outline_figures(outlined: Scored, bootstrap: Bootstrap) -> dict[str, Any]:
-    """Dice, HD95 and false alarms. A scan on which the model failed has Dice 0, or is a false alarm."""
+def outline_figures(outlined: Scored, bootstrap: Bootstrap, structures: Sequence[str] = ()) -> dict[str, Any]:
+    """The figures of a single target or, under names such as `lesion_dice:nerve`, those of each structure."""
+    whole = _target_figures(outlined, bootstrap)
+    if not structures:
+        return whole
+    each = {
+        name: _target_figures([(case, _of_structure(p, name)) for case, p in outlined], bootstrap)
+        for name in structures
+    }
+    for part in "figures", "percentiles":
+        mean = {"mean_dice": whole[part]["lesion_dice"]} if "lesion_dice" in whole[part] else {}
+        whole[part] = mean | {f"{key}:{name}": value for name in each for key, value in each[name][part].items()}
+    return whole
+
+
+def _of_structure(prediction: Prediction, name: str) -> Prediction:
+    return replace(prediction.structures.get(name, Prediction()), error=prediction.error)
+
+
+def _pooled_iou(outlined: Scored, bootstrap: Bootstrap) -> Figure | None:
+    """The sum of the intersections over the sum of the unions. A mask on a scan without a lesion adds to the unions."""
+    if any(p.overlap is None and p.dice is not None for _, p in outlined):  # scored by release 0.1.0
+        return None
+    shared, joint, trivial_shared, trivial_joint = np.array([p.overlap or [0] * 4 for _, p in outlined], float).T
+    values = metrics.ratio_of_sums(bootstrap.weights, shared, joint)
+    baseline = metrics.ratio_of_sums(bootstrap.weights[:1], trivial_shared, trivial_joint)[0]
+    return bootstrap.figure(values, bootstrap.logit_interval(values, joint > 0), baseline=baseline, n=len(outlined))
+
+
+def _target_figures(outlined: Scored, bootstrap: Bootstrap) -> dict[str, Any]:
+    """Dice, pooled IoU, HD95 and false alarms. A scan on which the model failed has Dice 0, or is a false alarm."""
     ours, trivial = np.array([(p.dice, p.baseline_dice) for _, p in outlined], float).T
     lesion = np.isfinite(ours)
     failed = np.array([p.failed for _, p in outlined])
@@ -67,6 +118,9 @@ def outline_figures(outlined: Scored, bootstrap: Bootstrap) -> dict[str, Any]:
         known = trivial[np.isfinite(trivial)]
         figures["lesion_dice"] = bootstrap.mean(ours, lesion, baseline=known.mean() if len(known) else np.nan)
         values["lesion_dice"] = ours[lesion]
+        pooled = _pooled_iou(outlined, bootstrap)
+        if pooled:
+            figures["pooled_iou"] = pooled
     unit, distances = hd95_values(outlined)
     both = np.isfinite(distances[:, 0])
     if both.any():

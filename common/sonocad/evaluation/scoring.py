@@ -14,7 +14,16 @@ from sonocad.evaluation.subgroups import subgroups
 from sonocad.inference import Prediction
 
 SECTIONS = ("per_image", "outlines", "boxes")
-HEADLINES = ("accuracy", "auc", "macro_auc", "quadratic_kappa", "lesion_dice", "average_precision")
+HEADLINES = (
+    "accuracy",
+    "auc",
+    "macro_auc",
+    "quadratic_kappa",
+    "mean_dice",
+    "lesion_dice",
+    "pooled_iou",
+    "average_precision",
+)
 
 
 def diagnosed(pairs: Scored) -> Scored:
@@ -50,17 +59,18 @@ def image_figures(pairs: Scored, task: Task, resample: Callable[[list[int]], Boo
     if scored := diagnosed(pairs):
         result["per_image"] = diagnosis_figures(per_image(scored, task), task, weights(scored))
     if scored := outlined(pairs):
-        result["outlines"] = outline_figures(scored, weights(scored))
+        result["outlines"] = outline_figures(scored, weights(scored), task.structures)
     if scored := boxed(pairs):
         result["boxes"] = {"figures": detection_figures(scored, weights(scored))}
     return result
 
 
 def named_figures(metrics: Mapping[str, Any], names: Sequence[str] = HEADLINES) -> dict[str, Any]:
+    """The figures with these names, in their order. `lesion_dice` also stands for `lesion_dice:nerve` and the like."""
     figures: dict[str, Any] = {}
     for section in SECTIONS:
         figures |= metrics.get(section, {}).get("figures", {})
-    return {name: figures[name] for name in names if name in figures}
+    return {key: figure for name in names for key, figure in figures.items() if key.partition(":")[0] == name}
 
 
 def score(
@@ -83,9 +93,11 @@ def score(
         "simulated": task.simulated or any(case.simulated for case in cases),
         "classes": list(task.classes),
         "positive": task.positive,
+        "structures": list(task.structures),
         "images": len(cases),
         "excluded": sum(prediction.excluded for prediction in predictions),
-        "failed": sum(bool(prediction.missing) for prediction in predictions),
+        "failed": sum(bool(prediction.missing) and not prediction.out_of_scope for prediction in predictions),
+        "out_of_scope": sum(prediction.out_of_scope for prediction in predictions),
         "failed_outlines": sum(bool(prediction.error) and not prediction.failed for prediction in predictions),
         "unfamiliar": sum(bool(prediction.unfamiliar) for prediction in predictions),
         "changed_by_rule": dict(Counter(prediction.rule for prediction in predictions if prediction.rule)),

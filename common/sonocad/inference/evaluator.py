@@ -16,7 +16,7 @@ from sonocad.errors import ImageError, SonocadError, root_cause
 from sonocad.images import require_picture
 from sonocad.parallel import each
 
-_ANSWERS = ("probabilities", "mask", "boxes", "box_scores")
+_ANSWERS = ("probabilities", "mask", "boxes", "box_scores", "quality")
 
 
 class CaseEvaluator(Evaluator):

@@ -11,11 +11,16 @@ from sonocad.bundle import Config
 from sonocad.cohort import Box, Case, Task
 from sonocad.cohort.case import REGIONS
 from sonocad.errors import ImageError
-from sonocad.images import require_picture
+from sonocad.images import load_image, require_picture
 from sonocad.inference.evaluator import case_error
 from sonocad.networks import Model
 from sonocad.networks.decision import RULES, call
 from sonocad.progress import Progress
+from sonocad.transforms.load import reference_mask, reference_volume
+
+OUT_OF_SCOPE = (
+    "This is not the kind of scan that the model was trained on. It may show another organ, or be a photograph."
+)
 
 
 @dataclass(kw_only=True)
@@ -50,16 +55,36 @@ class Prediction:
     diameter_mm: float | None = None
     area_mm2: float | None = None
     """Of the largest lesion, where the spacing is known. In a volume, on its largest slice."""
+    circumference_mm: float | None = None
+    """Of an ellipse that is fitted to that lesion."""
     volume_mm3: float | None = None
+    quality: float | None = None
+    """The Dice that the model expects its outline to have."""
     unfamiliar: bool | None = None
-    """Whether the scan is unlike the training scans, from a model that can tell."""
+    """Whether the scan is from a scanner that the model has not seen, from a model that can tell."""
+    out_of_scope: bool = False
+    """Whether the model declined the scan as one of another kind. That counts as a failure."""
     region: str | None = None
     """What the diagnosis was taken from, for a model in which that varies."""
     dice: float | None = None
-    """Against the reference mask, where that holds a lesion."""
+    """Against the reference mask, where that holds a lesion. With structures, the mean over those that it holds."""
     baseline_dice: float | None = None
     hd95: dict[str, list[float]] | None = None
     """The mask's and the baseline's, in "px" and, where the spacing is known, in "mm"."""
+    overlap: list[int] | None = None
+    """Pixels in the intersection and in the union with the reference mask, and then the same for the baseline."""
+    structures: dict[str, "Prediction"] = field(default_factory=dict)
+    """By name, each structure's own area, sizes and scores."""
+
+    def __post_init__(self) -> None:
+        stored: dict[str, Any] = self.structures
+        self.structures = {name: Prediction(**one) if isinstance(one, dict) else one for name, one in stored.items()}
+
+    def targets(self, mask: np.ndarray) -> list[tuple["Prediction", np.ndarray]]:
+        """Each structure's record with its pixels in `mask`, or this record alone for a single target."""
+        if not self.structures:
+            return [(self, mask > 0)]
+        return [(own, mask == number) for number, own in enumerate(self.structures.values(), 1)]
 
     @property
     def failed(self) -> bool:
@@ -86,7 +111,10 @@ def joint_class(predictions: Sequence[Prediction], task: Task, *, rules: bool = 
 
 
 Sink = Callable[[Case, Prediction, Mapping[str, np.ndarray]], None]
-"""Takes each prediction with its `mask` and `heat` map, if any. They are not kept, so memory does not grow."""
+"""Takes each prediction with its `mask` and `heat` map, if any. They are not kept, so memory does not grow.
+
+A mask holds each structure's number from 1. With it comes `window`, the box of the image that the model saw.
+"""
 
 
 def predict_cases(
@@ -105,19 +133,38 @@ def predict_cases(
         case = cases[index]
         try:
             predictions[index] = _prediction(output, task, float(model.decision.threshold))
-            maps = {key: np.asarray(output[key][0]) for key in {"mask", "heat"} & {*output}}
-            sink(case, predictions[index], maps)
+            sink(case, predictions[index], _maps(output))
         except Exception as error:
             predictions[index] = Prediction(error=case_error(error, "This image's result could not be written"))
         if predictions[index].failed and _readable(case):
             predictions[index].missing = sorted(model.outputs)
             if "mask" in model.outputs and case.mask_box:
-                predictions[index].dice = 0.0
+                _miss_outlines(predictions[index], case, task, volumes=config.data_options().whole_volumes)
         progress(engine.state.iteration / len(usable), f"scan {engine.state.iteration} of {len(usable)}")
 
     if usable:
         evaluator.run()
     return predictions
+
+
+def _maps(output: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    if output.get("out_of_scope"):
+        return {}
+    maps = {key: np.asarray(output[key][0]) for key in {"mask", "heat"} & {*output}}
+    if "mask" in maps and "window" in output:
+        maps["window"] = np.array(output["window"])
+    return maps
+
+
+def _miss_outlines(prediction: Prediction, case: Case, task: Task, *, volumes: bool) -> None:
+    """Score a failure as a mask that has found nothing."""
+    scan = load_image(case.image, case.frame)
+    volume = reference_volume(case, scan) if volumes else None
+    prediction.dice = 0.0
+    prediction.structures = {name: Prediction() for name in task.structures}
+    for own, reference in prediction.targets(reference_mask(case, scan) if volume is None else volume):
+        if reference.any():
+            own.dice, own.overlap = 0.0, [0, int(reference.sum()), 0, 0]
 
 
 def _readable(case: Case) -> bool:
@@ -129,6 +176,10 @@ def _readable(case: Case) -> bool:
 
 
 def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Prediction:
+    if output.get("out_of_scope"):
+        return Prediction(
+            error=f"{OUT_OF_SCOPE} To diagnose it anyway, add --set check_scope=false.", out_of_scope=True
+        )
     prediction = Prediction(error=output.get("error"))
     if "probabilities" in output:
         prediction.logits, prediction.probabilities = (
@@ -144,10 +195,14 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
             prediction.rule = f"changed from {unruled} because {RULES[output['rule']]}"
     if "unfamiliar" in output:
         prediction.unfamiliar = bool(output["unfamiliar"])
+    if "quality" in output:
+        prediction.quality = float(output["quality"])
     if "region" in output:
         prediction.region = REGIONS[output["region"]]
     if "mask" in output:
         prediction.mask_area = int(output["mask"].count_nonzero())
+        for number, name in enumerate(task.structures, 1):
+            prediction.structures[name] = Prediction(mask_area=int((output["mask"] == number).count_nonzero()))
         prediction.slices = output["mask"].shape[1] if output["mask"].ndim == 4 else None
     if "boxes" in output:
         rows, columns = prediction.grid = output["grid"]

@@ -41,10 +41,11 @@ class Model(nn.Module):
     A subclass says in `outputs` what it was trained for. Its bundle's inferer gives, for a batch of one image:
 
     - for "probabilities": `logits` (1, classes) before calibration, and `probabilities` after it
-    - for "mask": `mask` (1, 1, row, column), from 0 to 1
+    - for "mask": `mask` (1, structures, row, column), from 0 to 1. A single target has one plane
     - for "boxes": `boxes` (1, n, 4) as x0 y0 x1 y1, and `box_scores` (1, n)
 
-    It may add `heat`, a map like `mask` for overlays; `unfamiliar` (1,), true for a scan unlike its training data;
+    It may add `heat`, a map like `mask` for overlays; `unfamiliar` (1,), true for a scanner that it has not seen;
+    `out_of_scope` (1,), true for another kind of scan, whose outputs are dropped; `quality` (1,), the predicted Dice;
     `region` (1,), an index into `REGIONS`; and `found` (1,), false if even the best box is too unsure to show.
     It never edits `probabilities`. To overrule them it adds `decision.rule_outputs`, and the outputs then say so.
     """

@@ -8,13 +8,13 @@ import numpy as np
 from sonocad.cohort import Case, Task
 from sonocad.cohort.case import Region
 from sonocad.evaluation import score_outline
-from sonocad.evaluation.size import lesion_size
+from sonocad.evaluation.size import ellipse_circumference, lesion_size
 from sonocad.images import load_image, write_mask, write_volume_mask
 from sonocad.inference import Prediction
 from sonocad.report.overlay import draw_overlay
 from sonocad.report.png import write_png
 from sonocad.report.redact import redact
-from sonocad.report.wording import simulation_note
+from sonocad.report.wording import UNFAMILIAR, simulation_note
 from sonocad.transforms.load import reference_mask, reference_volume
 
 
@@ -38,10 +38,11 @@ class CaseFiles:
         note = simulation_note(model=self.task.simulated, scan=case.simulated)
         mask = reference = None
         if "mask" in maps:
-            whole = maps["mask"] > 0
+            whole = maps["mask"]
             mask = whole[case.frame] if whole.ndim == 3 else whole
             spacing = scan.header.spacing_with(case.spacing_mm)
-            _measure(prediction, whole, spacing)
+            for own, region in prediction.targets(whole):
+                _measure(own, region, spacing, maps.get("window"))
             if self.score and case.has_mask:
                 reference, roi = reference_mask(case, scan), case.inputs(region=self.region).get("roi")
                 volume = reference_volume(case, scan) if whole.ndim == 3 else None
@@ -56,6 +57,7 @@ class CaseFiles:
             box_score=prediction.box_score,
             reference_box=case.target_box if self.score and prediction.detections is not None else None,
             heat=maps.get("heat"),
+            structures=[_with_size(name, own) for name, own in prediction.structures.items()],
             caption=self._caption(case, prediction),
             note="; ".join(_warnings(prediction, note)),
         )
@@ -70,8 +72,7 @@ class CaseFiles:
         if prediction.probabilities and prediction.predicted:
             probability = prediction.probabilities[self.task.classes.index(prediction.predicted)]
             caption += f": {prediction.predicted} (p = {probability:.2f})"
-        if prediction.diameter_mm:
-            caption += f", {prediction.diameter_mm:.1f} mm"
+        caption = _with_size(caption, prediction)
         if prediction.region:
             caption += f", from the {prediction.region}"
         return caption
@@ -82,23 +83,32 @@ class CaseFiles:
         if mask.ndim == 3:
             write_volume_mask(path, mask, image=case.image)
         else:
-            write_mask(path, mask, simulated=simulated)
+            write_mask(path, mask, simulated=simulated, numbered=bool(prediction.structures))
+
+
+def _with_size(text: str, prediction: Prediction) -> str:
+    return f"{text}, {prediction.diameter_mm:.1f} mm" if prediction.diameter_mm else text
 
 
 def _warnings(prediction: Prediction, simulated: str | None) -> Iterator[str]:
     if simulated:
         yield simulated
     if prediction.unfamiliar:
-        yield "unlike the training scans"
+        yield UNFAMILIAR
     if prediction.detections is not None and prediction.box is None:
         yield "no detection"
     if prediction.error:
         yield "the outline failed"
 
 
-def _measure(prediction: Prediction, mask: np.ndarray, spacing: tuple[float, ...] | None) -> None:
+def _measure(
+    prediction: Prediction, mask: np.ndarray, spacing: tuple[float, ...] | None, window: np.ndarray | None
+) -> None:
     if spacing and mask.any():
         largest = mask[mask.sum((1, 2)).argmax()] if mask.ndim == 3 else mask
         prediction.diameter_mm, prediction.area_mm2 = lesion_size(largest, spacing[-2:])
+        # An outline also ends where the scan does, which may be inside the picture.
+        x0, y0, x1, y1 = (0, 0, None, None) if window is None else window
+        prediction.circumference_mm = ellipse_circumference(largest[y0:y1, x0:x1], spacing[-2:])
         if mask.ndim == len(spacing) == 3:
             prediction.volume_mm3 = float(mask.sum() * np.prod(spacing))

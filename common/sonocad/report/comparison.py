@@ -36,7 +36,7 @@ def _forest(axes: Any, *, differences: Sequence[Mapping[str, Any]]) -> None:
         colour = COLOURS[1] if one["p_holm"] < wording.SIGNIFICANT else COLOURS[0]
         axes.plot([one["low"], one["high"]], [row, row], color=colour)
         axes.plot(one["value"], row, "o", color=colour, markersize=4)
-    labels = [f"{wording.NAMES[one['figure']]}: {one['first']} minus {one['second']}" for one in differences]
+    labels = [f"{wording.figure_name(one['figure'])}: {one['first']} minus {one['second']}" for one in differences]
     axes.axvline(0, color="grey", linestyle=":", linewidth=1)
     axes.set_yticks(range(len(labels)), labels)
     axes.set(xlabel="Difference, with its 95% interval", ylim=(len(labels) - 0.5, -0.5))

@@ -60,7 +60,8 @@ def _diagnoses(pairs: Scored, task: Task) -> Ranked:
     counted = counted_classes(pairs, task)
     for case, prediction in diagnosed(pairs):
         if not prediction.probabilities:
-            ranked.append((0, case, "missed, because the model failed"))
+            cause = "took it for another kind of scan" if prediction.out_of_scope else "failed"
+            ranked.append((0, case, f"missed, because the model {cause}"))
             continue
         probability = prediction.probabilities[task.classes.index(case.label or "")]
         text = f"predicted {prediction.predicted}"

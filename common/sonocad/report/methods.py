@@ -31,6 +31,7 @@ _INTERVALS = {
         f"Other figures have t intervals on the logit scale, with standard errors from {RESAMPLES:,} bootstrap "
         "resamples of whole clusters, or a Wilson bound if the figure is exactly 0 or 1."
     ),
+    ("pooled_iou",): "Pooled IoU is the sum of all scans' intersections over the sum of their unions.",
     ("quadratic_kappa",): "For kappa, that scale was Fisher's z.",
 }
 
@@ -145,7 +146,7 @@ def _missing(metrics: Mapping[str, Any]) -> str:
 
 def _intervals(metrics: Mapping[str, Any]) -> str:
     """Name the method of each interval that the report holds."""
-    shown = {name for section in SECTIONS for name in metrics.get(section, {}).get("figures", {})}
+    shown = {key.partition(":")[0] for section in SECTIONS for key in metrics.get(section, {}).get("figures", {})}
     cluster = "a patient's scans" if metrics["grouped_by"] == "patient" else "a scan"
     sentences = [f"The 95% intervals treat {cluster} and any duplicates as one cluster."]
     sentences += [text for names, text in _INTERVALS.items() if shown.intersection(names)]

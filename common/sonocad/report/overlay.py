@@ -1,5 +1,6 @@
 """A scan with its outlines drawn on it."""
 
+from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -11,6 +12,11 @@ from sonocad.cohort import Box
 from sonocad.screen.filters import bounds, erode
 
 PREDICTED, REFERENCE, NOTE = (255, 214, 0), (0, 190, 255), (255, 120, 110)
+_WHITE = 255, 255, 255
+STRUCTURE_COLOURS = (
+    *(PREDICTED, (0, 230, 255), (255, 100, 255), (90, 255, 90), (255, 140, 30), (150, 160, 255)),
+    *((255, 60, 60), (0, 175, 140), (255, 200, 200), (175, 90, 255), (170, 170, 40), (30, 120, 255)),
+)
 _CLASS_HEAT = "Heat map: the redder a place, the more it", "counted for the class. It is not an outline."
 _LESION_HEAT = "Heat map: the redder a place, the likelier", "it is to be lesion. It does not show the class."
 
@@ -24,21 +30,26 @@ def draw_overlay(
     box_score: float | None = None,
     reference_box: Box | None = None,
     heat: np.ndarray | None = None,
+    structures: Sequence[str] = (),
     caption: str,
     note: str | None,
 ) -> Image.Image:
     """Draw on a uint8 (channel, row, column) picture. Text goes below it, and `heat`, from 0 to 1, beside it.
 
     From a model that gives a mask, `heat` is the probability of lesion. From any other, it explains the class.
+    `structures` are the legend's lines, for masks that hold each structure's number from 1.
     """
     _, rows, columns = picture.shape
     width = max(1, round(max(rows, columns) / 250))
-    lines = [
-        (caption, PREDICTED),
-        ("reference outline" if reference is not None or reference_box else None, REFERENCE),
-        (note, NOTE),
-    ]
-    texts = [(text, colour) for text, colour in lines if text]
+    if structures:
+        legend = zip(structures, STRUCTURE_COLOURS, strict=False)
+        lines = [(caption, _WHITE), *legend, ("" if reference is None else "dashed: reference outlines", _WHITE)]
+    else:
+        lines = [
+            (caption, PREDICTED),
+            ("reference outline" if reference is not None or reference_box else "", REFERENCE),
+        ]
+    texts = [(text, colour) for text, colour in (*lines, (note, NOTE)) if text]
     size = max(9, columns // 34)
     line = size + 4
     scan = Image.merge("RGB", [Image.fromarray(plane) for plane in np.broadcast_to(picture, (3, rows, columns))])
@@ -49,11 +60,11 @@ def draw_overlay(
         overlay.paste(_tinted(scan.convert("L"), heat), (columns, 0))
         overlay.paste(_caption(_CLASS_HEAT if mask is None else _LESION_HEAT, size), (columns + 4, rows + 3))
     overlay.paste(scan)
-    for region, colour in (reference, REFERENCE), (mask, PREDICTED):
-        if region is not None and region.any():
-            down, across = bounds(region)
-            inside = erode(np.pad(region[down, across], 1), width, width)[1:-1, 1:-1]
-            overlay.paste(colour, (across.start, down.start), Image.fromarray(region[down, across] & ~inside))
+    for number, colour in enumerate(STRUCTURE_COLOURS[: len(structures) or 1], 1):
+        if reference is not None:
+            _outline(overlay, reference == number, colour if structures else REFERENCE, width, dashed=bool(structures))
+        if mask is not None:
+            _outline(overlay, mask == number, colour, width)
     draw = ImageDraw.Draw(overlay)
     for corners, colour in (reference_box, REFERENCE), (box, PREDICTED):
         if corners:
@@ -65,6 +76,18 @@ def draw_overlay(
     for index, (text, colour) in enumerate(texts):
         draw.text((4, rows + 3 + line * index), text, colour, _font(size))
     return overlay
+
+
+def _outline(
+    picture: Image.Image, region: np.ndarray, colour: tuple[int, int, int], width: int, *, dashed: bool = False
+) -> None:
+    if not region.any():
+        return
+    down, across = bounds(region)
+    edge = region[down, across] & ~erode(np.pad(region[down, across], 1), width, width)[1:-1, 1:-1]
+    if dashed:
+        edge &= (np.indices(edge.shape) // (3 * width)).sum(0) % 2 == 0
+    picture.paste(colour, (across.start, down.start), Image.fromarray(edge))
 
 
 def _tinted(grey: Image.Image, heat: np.ndarray) -> Image.Image:

@@ -12,8 +12,10 @@ from sonocad.inference import Prediction, Reading
 from sonocad.networks import Model
 from sonocad.report.wording import simulation_note
 
+_SIZES = {"diameter_mm": 2, "area_mm2": 2, "circumference_mm": 2, "volume_mm3": 1}
+"""With their decimals."""
 _WHERE_KNOWN = {
-    *("rule", "unfamiliar", "region", "diameter_mm", "area_mm2", "volume_mm3", "dicom_seg", "dicom_sr"),
+    *("rule", "unfamiliar", "quality", "region", "dicom_seg", "dicom_sr"),
     *("label", "counted_as", "patient", "fold", "note"),
 }
 
@@ -38,8 +40,9 @@ def write_predictions(
             "box_score": prediction.box_score,
             "error": prediction.error,
             "unfamiliar": None if prediction.unfamiliar is None else int(prediction.unfamiliar),
+            "quality": prediction.quality and round(prediction.quality, 3),
             "region": prediction.region,
-            **_sizes(prediction),
+            **_sizes(prediction, task.structures),
             "dicom_seg": prediction.seg_file,
             "dicom_sr": prediction.sr_file,
             "label": case.label,
@@ -69,7 +72,7 @@ def write_cines(path: Path, cines: Sequence[Reading], *, model: Model) -> None:
                 **_diagnosis(cine.summary, classes),
                 **{f"called_{name}": counts[name] for name in classes},
                 "key_frame": cine.key[0].frame if cine.predicted else None,
-                **_sizes(cine.summary),
+                **_sizes(cine.summary, model.task.structures),
                 "patient": cine.first.patient,
                 "case": cine.key[0].code,
                 "note": simulation_note(model=cine.task.simulated, scan=cine.first.simulated),
@@ -87,14 +90,17 @@ def _diagnosis(prediction: Prediction, classes: Sequence[str]) -> dict[str, Any]
     return {"predicted": prediction.predicted, **probabilities, "rule": prediction.rule}
 
 
-def _sizes(prediction: Prediction) -> dict[str, float | None]:
+def _sizes(prediction: Prediction, structures: Sequence[str]) -> dict[str, float | None]:
+    """Such as `area_mm2` or, for each structure, `area_mm2_nerve`."""
+    targets = {f"_{name}": prediction.structures.get(name, Prediction()) for name in structures} or {"": prediction}
     return {
-        "diameter_mm": prediction.diameter_mm and round(prediction.diameter_mm, 2),
-        "area_mm2": prediction.area_mm2 and round(prediction.area_mm2, 2),
-        "volume_mm3": prediction.volume_mm3 and round(prediction.volume_mm3, 1),
+        size + suffix: getattr(own, size) and round(getattr(own, size), decimals)
+        for suffix, own in targets.items()
+        for size, decimals in _SIZES.items()
     }
 
 
 def _write(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    columns = [name for name in rows[0] if name not in _WHERE_KNOWN or any(row[name] is not None for row in rows)]
+    optional = _WHERE_KNOWN | {name for name in rows[0] if name.startswith(tuple(_SIZES))}
+    columns = [name for name in rows[0] if name not in optional or any(row[name] is not None for row in rows)]
     write_csv(path, [columns, *([row[name] for name in columns] for row in rows)])

@@ -1,5 +1,6 @@
 """The figures in words, shared by the terminal and the report."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,8 +26,18 @@ NAMES = {
     "boxed_without_target": "Scans without a target that got a box",
     "quadratic_kappa": "Quadratic kappa",
     "lesion_dice": "Lesion Dice",
+    "mean_dice": "Dice, mean over structures",
+    "pooled_iou": "Pooled IoU",
     "marked_without_lesion": "Scans without a lesion that got a mask",
 }
+_OF_A_STRUCTURE = {
+    "lesion_dice": "Dice of {}",
+    "pooled_iou": "Pooled IoU of {}",
+    "hd95_px": "HD95 of {} in pixels, median",
+    "hd95_mm": "HD95 of {} in mm, median",
+    "marked_without_lesion": "Scans without {} that got a mask of it",
+}
+UNFAMILIAR = "from a scanner that the model has not seen"
 SIGNIFICANT = 0.05
 NO_PATIENTS = (
     "The data does not name a patient for every scan. If any patient has several scans, "
@@ -35,10 +46,21 @@ NO_PATIENTS = (
 SIMULATED = "Simulated data: these figures say nothing about real patients."
 
 
+def figure_name(key: str) -> str:
+    name, _, structure = key.partition(":")
+    return _OF_A_STRUCTURE[name].format(structure) if structure else NAMES[name]
+
+
 def simulation_note(*, model: bool, scan: bool) -> str | None:
     if model:
         return "simulated scan and training data" if scan else "model trained on simulated data"
     return "simulated scan" if scan else None
+
+
+def as_markdown(text: str) -> str:
+    """Escape text as one line in which Markdown finds no markup, HTML, link text or formula."""
+    line = re.sub(r"([\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
+    return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", line)
 
 
 def number(value: float | None) -> str:
@@ -55,7 +77,7 @@ def p_value(p: float) -> str:
 
 def summary(metrics: Mapping[str, Any]) -> list[str]:
     lines = [
-        f"{NAMES[name]}: {number(figure['value'])} (95% interval {interval(figure)}; "
+        f"{figure_name(name)}: {number(figure['value'])} (95% interval {interval(figure)}; "
         f"baseline {number(figure['baseline'])}; {figure['n']} images)"
         for name, figure in named_figures(metrics).items()
     ]
@@ -67,7 +89,7 @@ def summary(metrics: Mapping[str, Any]) -> list[str]:
 def cautions(metrics: Mapping[str, Any]) -> list[str]:
     """What should make a reader doubt the figures."""
     found = [
-        f"{NAMES[name]} is not clearly above its baseline: the interval reaches down to it."
+        f"{figure_name(name)} is not clearly above its baseline: the interval reaches down to it."
         for name, figure in named_figures(metrics).items()
         if None not in (figure["low"], figure["baseline"]) and figure["low"] <= figure["baseline"]
     ]
@@ -78,10 +100,15 @@ def cautions(metrics: Mapping[str, Any]) -> list[str]:
         found.append(f"{metrics['excluded']} of {images} images could not be used, and are excluded from all figures.")
     if metrics["failed"]:
         found.append(f"The model failed on {metrics['failed']} of {images} images. All figures count these as misses.")
+    if metrics.get("out_of_scope"):
+        found.append(
+            f"The model gave no answer for {metrics['out_of_scope']} of {images} images, because it took them for "
+            "another kind of scan than it was trained on. All figures count these as misses."
+        )
     if metrics["failed_outlines"]:
         found.append(f"The outline failed on {metrics['failed_outlines']} images. They count as having none.")
     if metrics["unfamiliar"]:
-        found.append(f"{metrics['unfamiliar']} of {images} images are unlike the training scans.")
+        found.append(f"{metrics['unfamiliar']} of {images} images seem to be {UNFAMILIAR}.")
     for rule, count in metrics.get("changed_by_rule", {}).items():
         found.append(f"On {count} of {images} images, the predicted class was {rule}.")
     without_outline = metrics.get("per_image", {}).get("positives_without_outline")
@@ -98,7 +125,7 @@ def conclusions(comparison: Mapping[str, Any]) -> list[str]:
     clear = [one for one in comparison["differences"] if one["p_holm"] < SIGNIFICANT]
     lines = [
         f"{one['first' if one['value'] > 0 else 'second']} beats {one['second' if one['value'] > 0 else 'first']} in "
-        f"{NAMES[one['figure']]} by {abs(one['value']):.3f} (corrected p {p_value(one['p_holm'])})."
+        f"{figure_name(one['figure'])} by {abs(one['value']):.3f} (corrected p {p_value(one['p_holm'])})."
         for one in clear
     ]
     if unclear := len(comparison["differences"]) - len(clear):

@@ -68,7 +68,8 @@ def readme(config: Config, metrics: Mapping[str, Any]) -> str:
         "|---|---|---|---|",
     ]
     for key, figure in named_figures(metrics, (*HEADLINES, "sensitivity", "specificity")).items():
-        cells = wording.NAMES[key], wording.number(figure["value"]), wording.interval(figure), str(figure["n"])
+        name = wording.as_markdown(wording.figure_name(key))
+        cells = name, wording.number(figure["value"]), wording.interval(figure), str(figure["n"])
         lines.append(f"| {' | '.join(cells)} |")
     if metrics["simulated"]:
         lines += ["", wording.SIMULATED]

@@ -44,9 +44,8 @@ class Scores:
         content = read_stored(folder, FILE)
         try:
             pairs = [(_case(row["case"]), Prediction(**row["prediction"])) for row in content["rows"]]
-            return cls(
-                Task(**content["task"] | {"classes": tuple(content["task"]["classes"])}), pairs, content["facts"]
-            )
+            names = {key: tuple(content["task"].get(key, ())) for key in ("classes", "structures")}
+            return cls(Task(**content["task"] | names), pairs, content["facts"])
         except (KeyError, TypeError) as error:
             raise Refusal(f"{folder / FILE} is damaged, or from a later sonocad ({error}).") from error
 

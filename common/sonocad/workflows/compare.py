@@ -88,6 +88,9 @@ def _mismatches(runs: Mapping[str, Scores], rows: Mapping[str, Rows]) -> Iterato
             yield f"{first} has the classes {', '.join(ours.classes)}, and {other} has {', '.join(theirs.classes)}."
         elif ours.positive != theirs.positive:
             yield f"The positive class is {ours.positive!r} in {first}, and {theirs.positive!r} in {other}."
+        if ours.structures != theirs.structures and ours.masks and theirs.masks:
+            one, two = (", ".join(task.structures) or "a single target" for task in (ours, theirs))
+            yield f"{first} outlines {one}, and {other} outlines {two}. Give both the same --structure options."
         for one, two in (first, other), (other, first):
             only = [case.code for key, (case, _) in rows[one].items() if key not in rows[two]]
             if only:
@@ -118,7 +121,10 @@ def _facts(runs: Mapping[str, Scores], cases: Sequence[Case]) -> dict[str, Any]:
     groups = len({case.group for case in cases})
     cautions = [f"{name} was given a region around the target." for name, run in runs.items() if run.facts["regions"]]
     for name, run in runs.items():
-        failed = sum(prediction.failed for _, prediction in run.pairs)
+        declined = sum(prediction.out_of_scope for _, prediction in run.pairs)
+        failed = sum(prediction.failed for _, prediction in run.pairs) - declined
+        if declined:
+            cautions.append(f"{name} took {declined} images for another kind of scan, and they count as misses.")
         if failed:
             cautions.append(f"{name} failed on {failed} images, which count as misses.")
     if not by_patient:

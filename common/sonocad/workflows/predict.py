@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from sonocad.audit.findings import counted
 from sonocad.bundle import Config
@@ -17,6 +18,7 @@ from sonocad.integrations.dicom import Maker, export_dicom, missing_extra
 from sonocad.networks import Model
 from sonocad.progress import Progress, show_progress, subtask
 from sonocad.report import CaseFiles, write_cines, write_predictions
+from sonocad.report.wording import UNFAMILIAR
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, bundle_name, recorded_options
 from sonocad.workflows.regions import find_regions, unsuitable_inputs
@@ -63,7 +65,8 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
             write_cines(output.staging / "cines.csv", cines, model=model)
         write_predictions(output.staging / "predictions.csv", cases, predictions, model=model)
         simulated = model.task.simulated or all(case.simulated for case in cases)
-        record = {"positive": model.task.positive, "threshold": float(model.decision.threshold)}
+        record: dict[str, Any] = {"positive": model.task.positive, "threshold": float(model.decision.threshold)}
+        record["structures"] = list(model.task.structures)
         write_json(output.staging / output.record, record | base_record(only_simulated=simulated))
         output.publish()
     output.finish()
@@ -71,10 +74,13 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         logger.info("This model was trained on simulated scans. Its predictions say nothing about real patients.")
     if model.task.positive and "probabilities" in model.outputs:
         logger.info("A scan is called %s from a score of %.2f.", model.task.positive, record["threshold"])
+    if model.task.structures:
+        values = (f"{number} is {name}" for number, name in enumerate(model.task.structures, 1))
+        logger.info("In the masks, %s.", ", ".join(values))
     unfamiliar = sum(bool(prediction.unfamiliar) for prediction in predictions)
     if unfamiliar:
         logger.warning(
-            "Unlike the training scans: %d of %d; see `unfamiliar` in predictions.csv.", unfamiliar, len(cases)
+            "%d of %d scans seem to be %s; see `unfamiliar` in predictions.csv.", unfamiliar, len(cases), UNFAMILIAR
         )
     logger.info("Predictions for %s: %s", counted(len(cases), "image"), path / "predictions.csv")
     _log_cines(cines)

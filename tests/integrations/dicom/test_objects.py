@@ -7,7 +7,7 @@ import SimpleITK as sitk
 from pydicom import Dataset, uid
 
 from sonocad.cohort import Case, Task
-from sonocad.images import read_header, write_mask, write_volume_mask
+from sonocad.images import load_mask, read_header, write_mask, write_volume_mask
 from sonocad.inference import Prediction, readings
 from sonocad.integrations.dicom import Maker, export_dicom
 from tests.integrations.dicom.readers import errors, report, seg_masks, tool, values
@@ -32,7 +32,7 @@ def export(tmp_path):
                 prediction.mask_area = int(mask.sum())
                 prediction.mask_file = f"{number}.{'png' if mask.ndim == 2 else 'nii.gz'}"
                 if mask.ndim == 2:
-                    write_mask(tmp_path / prediction.mask_file, mask)
+                    write_mask(tmp_path / prediction.mask_file, mask, numbered=bool(prediction.structures))
                 else:
                     write_volume_mask(tmp_path / prediction.mask_file, mask, image=image)
                     prediction.slices = len(mask)
@@ -213,3 +213,20 @@ def test_real_files(export, shared_data, tmp_path):
         kind = pydicom.dcmread(image).SOPClassUID
         assert set(values(seg, "ReferencedSOPClassUID")) == {kind}
         assert set(values(sr, "ReferencedSOPClassUID")) == {kind, uid.SegmentationStorage}
+
+
+def test_each_structure_is_a_segment_with_its_own_sizes(export, write_dicom, grey, tmp_path):
+    image = write_dicom(tmp_path / "a.dcm", np.stack([grey, grey]), **CINE)
+    labels = np.zeros((2, *grey.shape), np.uint8)
+    labels[0, 2:6, 3:9], labels[:, 10:20, 20:30] = 1, 2
+    sizes = {"nerve": Prediction(mask_area=24, area_mm2=6), "Gefäß": Prediction(mask_area=100, circumference_mm=17.5)}
+    seg, sr = export(image, *((frame, labels[frame], said(structures=sizes)) for frame in (0, 1)))
+    assert errors(seg, sr) == []
+    np.testing.assert_array_equal(seg_masks(seg, tmp_path), [plane == value for plane in labels for value in (1, 2)])
+    for frame in 0, 1:
+        read = load_mask([seg], grey.shape, frame, value={name: name for name in sizes}, image=image)
+        np.testing.assert_array_equal(read, labels[frame])
+    groups = report(sr)
+    assert (groups["nerve"]["Area"], groups["Gefäß"]["Circumference of a fitted ellipse"]) == (6, 17.5)
+    numbers = [item.value for item in pydicom.dcmread(sr).iterall() if item.keyword == "ReferencedSegmentNumber"]
+    assert numbers == [1, 2]

@@ -20,7 +20,7 @@ from sonocad.bundle import Config, open_model
 from sonocad.bundle.locate import READY
 from sonocad.bundle.vendored import PACKAGE, vendored_package
 from sonocad.integrations.packs import zoo
-from sonocad.integrations.packs.card import as_text
+from sonocad.report.wording import as_markdown
 from sonocad.workflows.predict import predict
 from tests.integrations.packs.checks import assert_true_shapes, assert_true_waivers
 from tests.integrations.packs.environment import clean_python, closure
@@ -218,7 +218,7 @@ TEXTS = [
 
 @pytest.mark.parametrize("text", TEXTS)
 def test_markdown_shows_a_users_text_as_it_is(text):
-    _, inline, _ = MarkdownIt("gfm-like", {"linkify": False}).parse(as_text(text))
+    _, inline, _ = MarkdownIt("gfm-like", {"linkify": False}).parse(as_markdown(text))
     assert [(token.type, token.content) for token in inline.children] == [("text", " ".join(text.split()))]
 
 
@@ -232,7 +232,7 @@ def test_the_makers_words_reach_every_file_as_text(texts, tiny_run, tmp_path, ca
     assert (tmp_path / "my_model_v2.0.1.zip").is_file() and (pack / "LICENSE").read_text() == "For research only."
     assert "Apache License" in (vendored_package(pack) / "LICENSE").read_text()
     assert TEXTS[4] in (pack / "docs" / "data_license.txt").read_text(encoding="utf-8")
-    assert all(as_text(text.replace("@#", "@ #")) in card(pack) for text in texts)
+    assert all(as_markdown(text.replace("@#", "@ #")) in card(pack) for text in texts)
     assert ModelCard.load(pack / "README.md").data.license == "other"
     workflow = monai.bundle.create_workflow(config_file=str(pack / "configs" / "inference.json"))
     for key, text in zip(("authors", "task", "data_source"), texts, strict=True):

@@ -20,17 +20,26 @@ def is_segmentation(path: Path) -> bool:
 
 
 def read(path: Path, choice: Choice, target: Target) -> list[Patch]:
-    with nrrd.open_file(path) as reader:
-        layers, segments, affine = _voxels(reader), _segments(reader), nrrd.affine_of(reader)
-    present = [np.unique(layer) for layer in np.moveaxis(layers, -1, 0)]
-    drawn = [segment for segment, (layer, value) in segments.items() if value in present[layer]]
+    layers, segments, affine = _open(path)
     region = np.zeros(layers.shape[:3], bool)
-    for layer, value in (segments[segment] for segment in choose_segments(drawn, choice)):
+    for layer, value in (segments[segment] for segment in choose_segments(segments, choice)):
         region |= layers[..., layer] == value
     if not region.any():  # Slicer saves an empty segmentation as one voxel, anywhere
         return []
     region = fill_or_refuse_outline(region, choice, others=layers.any(axis=-1) & ~region)
     return [Patch(region, affine, sparse=True)]
+
+
+def drawn_names(path: Path) -> list[str]:
+    return [segment.name or "" for segment in _open(path)[1]]
+
+
+def _open(path: Path) -> tuple[np.ndarray, dict[Segment, tuple[int, int]], Any]:
+    """The voxels, the layer and value of each segment in which something is drawn, and the affine."""
+    with nrrd.open_file(path) as reader:
+        layers, segments, affine = _voxels(reader), _segments(reader), nrrd.affine_of(reader)
+    present = [np.unique(layer) for layer in np.moveaxis(layers, -1, 0)]
+    return layers, {one: (layer, value) for one, (layer, value) in segments.items() if value in present[layer]}, affine
 
 
 def _voxels(reader: Any) -> np.ndarray:

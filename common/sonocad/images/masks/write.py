@@ -9,14 +9,15 @@ from sonocad.images.load import decode_once
 from sonocad.images.raster import SIMULATED_KEY, SIMULATED_TEXT
 
 
-def write_mask(path: str | Path, mask: np.ndarray, *, simulated: bool = False) -> None:
-    """Save a (row, column) mask as a PNG of 0 and 255."""
+def write_mask(path: str | Path, mask: np.ndarray, *, simulated: bool = False, numbered: bool = False) -> None:
+    """Save a (row, column) mask as a PNG of 0 and 255 or, if `numbered`, of each structure's number."""
     if mask.ndim != 2:
         raise ValueError(f"A mask must be (row, column), not of shape {mask.shape}.")
     text = PngImagePlugin.PngInfo()
     if simulated:
         text.add_text(SIMULATED_KEY, SIMULATED_TEXT)
-    Image.fromarray(np.where(mask, 255, 0).astype(np.uint8)).save(path, format="PNG", pnginfo=text)
+    values = mask if numbered else np.where(mask, 255, 0)
+    Image.fromarray(values.astype(np.uint8)).save(path, format="PNG", pnginfo=text)
 
 
 def write_volume_mask(path: Path, mask: np.ndarray, *, image: Path) -> None:

@@ -54,8 +54,10 @@ def _encode(folder: Path, reading: Reading, maker: Maker, guided: bool) -> dict[
     frames = source.frames if reading.summary.slices else [source.frames[case.frame or 0] for case, _ in rows]
     files = [folder / prediction.mask_file for _, prediction in rows if prediction.mask_file]
     if files:
-        masks = (mask[..., 0] > 0 for file in files for mask in decode(file).pixels)
-        objects["seg"] = segmentation(source, frames, masks, maker=maker, guided=guided)
+        planes = (plane[..., 0] for file in files for plane in decode(file).pixels)
+        masks = (mask for plane in planes for _, mask in reading.summary.targets(plane))
+        names = list(reading.summary.structures)
+        objects["seg"] = segmentation(source, frames, masks, maker=maker, guided=guided, structures=names)
     objects["sr"] = structured_report(source, frames, reading, objects.get("seg"), maker=maker)
     streams = {kind: BytesIO() for kind in objects}
     for kind, dataset in objects.items():

@@ -30,8 +30,9 @@ def structured_report(
     algorithm = sr.AlgorithmIdentification(maker.name, __version__, parameters=[f"SHA-256 of weights: {maker.digest}"])
     summary, key = reading.summary, source.frames[reading.key[0].frame or 0]
     groups = [_diagnosis(reading, frames, algorithm)]
-    if seg is not None and summary.mask_area:
-        groups.append(_outline(summary, seg, frames, key, algorithm))
+    for number, target in enumerate(list(summary.structures.values()) or [summary], 1):
+        if seg is not None and target.mask_area:
+            groups.append(_outline(target, seg, number, frames, key, algorithm))
     if summary.box:
         groups.append(_box(summary.box, summary.box_score or 0.0, key, algorithm))
     device = sr.DeviceObserverIdentifyingAttributes(maker.uid, name=maker.name)
@@ -67,12 +68,17 @@ def _diagnosis(reading: Reading, frames: Sequence[Frame], algorithm: sr.Algorith
         ]
         if task.positive is not None and summary.threshold is not None:
             numbers.append(_number(f"Threshold for {task.positive}", summary.threshold))
+    if summary.quality is not None:
+        numbers.append(_number("Predicted Dice of the outline", summary.quality))
     finds = summary.mask_area is not None or summary.detections is not None
     if several:
         counts = {"Frames predicted": len(reading.predicted)}
         counts |= {"Frames with a finding": len(reading.found)} if finds else {}
         numbers += [_number(name, count) for name, count in counts.items()]
-    facts = {"Target found": bool(reading.found) if finds else None, "Unlike the training scans": summary.unfamiliar}
+    facts = {
+        "Target found": bool(reading.found) if finds else None,
+        "From a scanner that the model has not seen": summary.unfamiliar,
+    }
     if summary.rule:
         facts["A rule changed the predicted class"] = True
     answers += [
@@ -90,20 +96,26 @@ def _diagnosis(reading: Reading, frames: Sequence[Frame], algorithm: sr.Algorith
 
 
 def _outline(
-    summary: Prediction, seg: Dataset, frames: Sequence[Frame], key: Frame, algorithm: sr.AlgorithmIdentification
+    summary: Prediction,
+    seg: Dataset,
+    number: int,
+    frames: Sequence[Frame],
+    key: Frame,
+    algorithm: sr.AlgorithmIdentification,
 ) -> Any:
     sizes = (
         (codes.SCT.LongAxis, summary.diameter_mm, codes.UCUM.Millimeter),
         (codes.SCT.Area, summary.area_mm2, codes.UCUM.SquareMillimeter),
+        (_own("Circumference of a fitted ellipse"), summary.circumference_mm, codes.UCUM.Millimeter),
         (codes.SCT.Volume, summary.volume_mm3, codes.UCUM.CubicMillimeter),
     )
     measured = None if summary.slices else [sr.SourceImageForMeasurement(*key.reference)]
     images = [sr.SourceImageForSegmentation(*image) for image in _images(frames)]
-    segment = seg.SegmentSequence[0]
+    segment = seg.SegmentSequence[number - 1]
     # Even for one plane: the planar template names a frame and a segment together, which dciodvfy takes for an error.
     return sr.VolumetricROIMeasurementsAndQualitativeEvaluations(
         sr.TrackingIdentifier(segment.TrackingUID, segment.TrackingID),
-        referenced_segment=sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, 1, source_images=images),
+        referenced_segment=sr.ReferencedSegment(seg.SOPClassUID, seg.SOPInstanceUID, number, source_images=images),
         algorithm_id=algorithm,
         measurements=[
             sr.Measurement(name, size, unit, referenced_images=measured) for name, size, unit in sizes if size

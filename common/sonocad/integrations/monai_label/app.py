@@ -34,7 +34,6 @@ from sonocad.integrations.monai_label.uncertainty import Ranking
 logger = logging.getLogger(__name__)
 
 START, RETRAINED, WITH_REGION = "start", "retrained", "-region"
-SEGMENT = {"lesion": 1}
 MOST_SECONDS_TO_RANK = 15
 _FAILED_TO_START = 3
 """uvicorn restarts a worker that ends with any other status."""
@@ -83,7 +82,7 @@ class SonocadApp(MONAILabelApp):
             "name": self.name,
             "description": "Research software, not a medical device.",
             "version": self.version,
-            "labels": list(SEGMENT),
+            "labels": list(self._models[START].segments),
             "models": {
                 name + suffix: _model_info(model, kind)
                 for name, model in self._models.items()
@@ -127,11 +126,14 @@ class SonocadApp(MONAILabelApp):
             file = None
             if mask is not None:
                 file = store.uploads / f"{uuid.uuid4().hex}{result_format(asked, case, mask)}"
-                write_result(file, mask, case)
+                write_result(file, mask, case, numbered=bool(model.task.structures))
         self._last_used = name
         if not upload and model.takes_region:
             store.last_regions[case.name] = case
-        return {"file": file and str(file), "params": model.describe(case, prediction) | {"label_names": SEGMENT}}
+        return {
+            "file": file and str(file),
+            "params": model.describe(case, prediction) | {"label_names": model.segments},
+        }
 
     def next_sample(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """Choose the next study. Those that nobody was given come first, and among them those with no annotation."""
@@ -194,7 +196,7 @@ def _kinds(model: ServedModel) -> dict[str, str]:
 def _model_info(model: ServedModel, kind: str) -> dict[str, Any]:
     return {
         "type": kind,
-        "labels": SEGMENT if model.draws else {},
+        "labels": model.segments if model.draws else {},
         "classes": model.classes,
         "dimension": 3 if model.takes_volumes else 2,
         "description": model.folder.name,

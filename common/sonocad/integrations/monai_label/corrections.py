@@ -13,12 +13,13 @@ import numpy as np
 from sonocad.cohort import Case
 from sonocad.cohort.case import DOTS
 from sonocad.cohort.inspection import bounding_box
+from sonocad.cohort.structures import model_structures
 from sonocad.cohort.tables.cells import plain
 from sonocad.cohort.tables.table import column_key
 from sonocad.errors import ImageError, Refusal
 from sonocad.files import atomic, write_json
 from sonocad.images import read_header, write_mask, write_volume_mask
-from sonocad.integrations.monai_label.exchange import check_upload, read_annotation
+from sonocad.integrations.monai_label.exchange import check_upload, read_annotation, read_structures
 from sonocad.integrations.monai_label.folder import LabelFolder, scan_digest
 from sonocad.integrations.monai_label.regions import with_margin, with_region
 from sonocad.integrations.monai_label.served import ServedModel
@@ -39,8 +40,10 @@ class Corrections:
         if problems:
             raise Refusal(problems)
         # Columns that the model reads under one of our names. They would hold what has since been corrected.
-        self._renamed = set(map(column_key, recorded_options(model.folder).named.values()))
-        self._earlier = {key: self._with_one_label(case) for key, case in studies.items()}
+        usual = recorded_options(model.folder)
+        self._renamed = set(map(column_key, usual.named.values()))
+        self._structures = model_structures(model.task.structures, {}, usual.structures)
+        self._earlier = {key: self._with_own_values(case) for key, case in studies.items()}
         self._write()
 
     def save(self, case: Case, upload: Path | None, params: Mapping[str, Any]) -> None:
@@ -48,7 +51,7 @@ class Corrections:
         case = with_region(case, params, volumes=self.model.takes_volumes)
         typed = {"label": self._diagnosis(params), "patient": _text(params, "patient")}
         entry: dict[str, Any] = {name: text for name, text in typed.items() if text}
-        mask = self._read(case, upload) if upload else None
+        mask = self._read(case, upload, params) if upload else None
         # A viewer must send a mask even with a mere diagnosis. If the model draws nothing, blank is not "no lesion".
         if mask is not None and (mask.any() or self.model.draws):
             entry |= {"mask": self._store(mask, case), "box": None}
@@ -76,10 +79,13 @@ class Corrections:
             entry |= {"masks": (self.folder.path / mask,), "dotted": False}
         return replace(case, **entry)
 
-    def _read(self, case: Case, upload: Path) -> np.ndarray:
+    def _read(self, case: Case, upload: Path, params: Mapping[str, Any]) -> np.ndarray:
         check_upload(upload)
         if upload.suffix.lower() in (".jpg", ".jpeg"):
             raise Refusal(f"JPEG blurs the mask of {case.name}. Send it as PNG, NIfTI or NRRD.")
+        if self._structures:
+            values = {str(one.get("name")).casefold(): one["idx"] for one in _segments(params) if "idx" in one}
+            return read_structures(case, upload, self.model.task.structures, values)
         drawn = replace(case, masks=(upload,), dotted=False, mask_value=None)
         return read_annotation(drawn, volumes=self.model.takes_volumes)
 
@@ -91,8 +97,9 @@ class Corrections:
             if task.classes and not task.find(given):
                 raise Refusal(f"The diagnosis {given!r} is none of the model's classes: {', '.join(task.classes)}.")
             return task.find(given) or given
-        segments = params.get("label_info") if isinstance(params.get("label_info"), list) else []
-        named = {task.find(str(one.get("name"))) for one in segments or () if isinstance(one, dict)} - {None}
+        # A segment that is named after a structure says nothing about the diagnosis, even if a class has its name.
+        names = {str(one.get("name")).casefold() for one in _segments(params)} - {*map(str.casefold, task.structures)}
+        named = set(map(task.find, names)) - {None}
         if len(named) > 1:
             raise Refusal("Segments are named after more than one class. Keep that of the diagnosis.")
         return next(iter(named), None)
@@ -116,13 +123,15 @@ class Corrections:
             if mask.ndim == 3:
                 write_volume_mask(whole, mask, image=case.image)
             else:
-                write_mask(whole, mask, simulated=case.simulated)
+                write_mask(whole, mask, simulated=case.simulated, numbered=bool(self._structures))
             with atomic(self.folder.path / name) as partial:
                 whole.replace(partial)
         return name
 
-    def _with_one_label(self, case: Case) -> Case:
-        """Store the wanted label of a mask that holds several, since one table has only one `mask_value`."""
+    def _with_own_values(self, case: Case) -> Case:
+        """Store a mask that holds several labels with the values of a correction, since both share one table."""
+        if self._structures:
+            case = replace(case, mask_value=self._structures)
         if case.mask_value is None or not case.masks or case.fault:
             return case
         try:
@@ -162,6 +171,12 @@ class Corrections:
             return Path(os.path.relpath(path, self.folder.path)).as_posix()
         except ValueError:  # on another drive
             return path.as_posix()
+
+
+def _segments(params: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The `name` and the value, `idx`, of each segment that a viewer lists."""
+    listed = params.get("label_info")
+    return [one for one in listed if isinstance(one, dict)] if isinstance(listed, list) else []
 
 
 def _text(params: Mapping[str, Any], name: str) -> str | None:

@@ -5,6 +5,8 @@ given each study as NRRD, as the model sees it, and each mask on that same grid.
 """
 
 import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +15,14 @@ import numpy as np
 import SimpleITK as sitk
 
 from sonocad.cohort import Case
+from sonocad.cohort.structures import numbered
 from sonocad.errors import Refusal
 from sonocad.images import itk_files, load_image, load_volume, read_header, write_mask
+from sonocad.images.faults import reading
 from sonocad.images.formats import format_of
 from sonocad.images.grid import affine_from_lps
-from sonocad.images.load import decode_once, frame_index
+from sonocad.images.load import decode, decode_once, frame_index
+from sonocad.images.masks import slicer
 from sonocad.transforms.load import reference_mask, reference_volume
 
 _VOLUME_FORMATS = (".nii.gz", ".nrrd")
@@ -36,10 +41,10 @@ def write_view(path: Path, case: Case, *, volumes: bool) -> None:
     _write_nrrd(path, np.moveaxis(pixels, 0, -1) if len(pixels) > 1 else pixels[0], _affine(case, whole=whole))
 
 
-def write_result(path: Path, mask: np.ndarray, case: Case) -> None:
-    """Write a mask: 0 and 255 in a PNG, else 0 and 1, since viewers take the value for a segment's number."""
+def write_result(path: Path, mask: np.ndarray, case: Case, *, numbered: bool = False) -> None:
+    """Write a mask with each segment's number, as viewers expect. In a PNG, one that is not `numbered` has 255."""
     if path.suffix == ".png":
-        return write_mask(path, mask, simulated=case.simulated)
+        return write_mask(path, mask, simulated=case.simulated, numbered=numbered)
     voxels, affine = mask.reshape(-1, *mask.shape[-2:]).astype(np.uint8), _affine(case, whole=mask.ndim == 3)
     if path.suffix == ".nrrd":
         return _write_nrrd(path, voxels, affine)
@@ -58,10 +63,33 @@ def result_format(asked: Any, case: Case, mask: np.ndarray) -> str:
 
 
 def read_annotation(case: Case, *, volumes: bool) -> np.ndarray:
-    """Read a case's masks as one boolean array: of all slices, if they cover a volume."""
+    """Read a case's masks as one array, of bool or of structures' numbers. It may cover a whole volume."""
     scan = load_image(case.image, case.frame)
     whole = reference_volume(case, scan) if is_whole(case, volumes=volumes) else None
     return reference_mask(case, scan) if whole is None else whole
+
+
+def read_structures(case: Case, upload: Path, names: Sequence[str], segments: Mapping[str, Any]) -> np.ndarray:
+    """Read an uploaded mask as the structures' numbers. A value that is no structure's is refused, not dropped.
+
+    Args:
+        segments: the viewer's value for each of its segments, by name in lower case. Without a structure among them,
+            the values are those that the app gives out. A .seg.nrrd file is read by its own names.
+    """
+    values = {name: str(segments[name.casefold()]) for name in names if name.casefold() in segments} or numbered(names)
+    with reading(upload):
+        if format_of(upload) == "nrrd" and slicer.is_segmentation(upload):
+            values, drawn = {name: name for name in names}, slicer.drawn_names(upload)
+        else:
+            mask = decode(upload)
+            stored = mask.pixels if mask.indices is None else mask.indices
+            drawn = [f"{value:g}" for value in np.unique(stored) if value]
+    unknown = [label for label in drawn if label.casefold() not in map(str.casefold, values.values())]
+    if unknown:
+        known = ", ".join(value if value == name else f"{value} for {name}" for name, value in values.items())
+        raise Refusal(f"The mask of {case.name} has the label {unknown[0]!r}, which is no structure's. Use {known}.")
+    labels = read_annotation(replace(case, masks=(upload,), dotted=False, mask_value=values), volumes=False)
+    return np.array([0, *(names.index(name) + 1 for name in values)], np.uint8)[labels]
 
 
 def check_upload(path: Path) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 from sonocad.bundle import Config
 from sonocad.bundle.stored import MODEL_SETTINGS
 from sonocad.cohort import read_cohort
+from sonocad.cohort.structures import numbered
 from sonocad.cohort.tables.table import read_table
 from sonocad.errors import Refusal
 from sonocad.evaluation.scoring import named_figures
@@ -23,10 +24,16 @@ SUMMARY = "retraining.json"
 
 
 def training_config(model: Path, overlays: Sequence[str], settings: Mapping[str, Any]) -> Config:
-    """Load the config that `model` was trained with, on all folds of a table whose masks hold one label."""
+    """Load the config that `model` was trained with, on all folds of a table whose masks the app has written."""
     in_place = [model / MODEL_SETTINGS] if (model / MODEL_SETTINGS).is_file() else []
-    overrides = {"folds": "all", **settings, "mask_value": None}
+    overrides = {"folds": "all", **settings, "mask_value": None, **_structures(model)}
     return Config.load(model, "train", overlays=[*in_place, *overlays], overrides=overrides)
+
+
+def _structures(model: Path) -> dict[str, Any]:
+    """The setting that reads the app's masks, for a model that outlines several structures."""
+    names = read_record(model).get("task", {}).get("structures")
+    return {"structures": numbered(names)} if names else {}
 
 
 def retrain(folder: LabelFolder) -> dict[str, Any]:
@@ -74,6 +81,7 @@ def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, 
     mask_value = None if recorded_options(model).mask_value is None else 1
     merged = {case.label: case.label for case in read_cohort(table).cases if case.label}  # already, so not again
     settings = {"dataset_dir": table, "output_dir": output, "mask_value": mask_value, "merge": merged}
+    settings |= _structures(model)
     try:
         evaluate(Config.load(model, "evaluate", overrides=settings))
     except Refusal as refusal:

@@ -12,6 +12,7 @@ from sonocad.bundle import Config
 from sonocad.cohort import Case
 from sonocad.errors import ImageError, Refusal
 from sonocad.inference import Prediction, predict_cases
+from sonocad.inference.prediction import OUT_OF_SCOPE
 from sonocad.networks import Model
 from sonocad.progress import silent
 from sonocad.report.wording import simulation_note
@@ -31,6 +32,7 @@ class ServedModel:
             hub.HF_HUB_OFFLINE = before
         self.task = self.model.task
         self.classes = self.task.classes if "probabilities" in self.model.outputs else ()
+        self.segments = {name: number for number, name in enumerate(self.task.structures or ["lesion"], 1)}
         self.draws = bool(self.model.outputs & {"mask", "boxes"})
         self.takes_region = self.config.region != "none"
         self.takes_volumes = self.config.data_options().whole_volumes
@@ -48,11 +50,11 @@ class ServedModel:
             raise Refusal(problems)
 
         def keep(case: Case, prediction: Prediction, maps: Mapping[str, np.ndarray]) -> None:
-            masks.append(maps["mask"] > 0 if "mask" in maps else None)
+            masks.append(maps["mask"].astype(np.uint8 if self.task.structures else bool) if "mask" in maps else None)
 
         (prediction,) = predict_cases(self.config, self.model, cases, sink=keep, progress=silent, screen=True)
         if prediction.failed:
-            raise ImageError(prediction.error)
+            raise ImageError(OUT_OF_SCOPE if prediction.out_of_scope else prediction.error)
         return prediction, masks[0]
 
     def describe(self, case: Case, prediction: Prediction) -> dict[str, Any]:
@@ -71,6 +73,7 @@ class ServedModel:
             "box": prediction.box,
             "box_score": prediction.box_score,
             "unfamiliar": prediction.unfamiliar,
+            "quality": prediction.quality,
             "roi": case.roi if self.takes_region else None,
             "frame": case.frame,
             "error": prediction.error,

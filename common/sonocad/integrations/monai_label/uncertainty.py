@@ -19,18 +19,22 @@ from sonocad.integrations.monai_label.served import ServedModel
 def uncertainty(model: ServedModel, case: Case) -> float:
     """Give the entropy of the diagnosis or, without one, of the best detection, from 0 to 1.
 
-    For a model that only outlines, it is one minus the Dice between its mask and its mask of the mirror image.
+    One minus the outline's predicted Dice takes its place where that is larger. For a model that only outlines and
+    predicts no Dice, it is one minus the Dice between its mask and its mask of the mirror image.
     """
     prediction, mask = model.predict(case)
+    doubts = [] if prediction.quality is None else [1 - prediction.quality]
     if prediction.probabilities:
-        return float(entropy(prediction.probabilities, base=len(prediction.probabilities)))
+        doubts.append(float(entropy(prediction.probabilities, base=len(prediction.probabilities))))
+    if doubts:
+        return max(doubts)
     if mask is None:
         best = max((score for *_, score in prediction.detections or ()), default=0)
         return float(entropy([best, 1 - best], base=2))
     mask = mask[case.frame] if mask.ndim == 3 else mask
     other = _mirrored_mask(model, case)
-    total = int(mask.sum() + other.sum())
-    return 1 - 2 * float((mask & other).sum()) / total if total else 0.0
+    total = int(np.count_nonzero(mask) + np.count_nonzero(other))
+    return 1 - 2 * int(np.count_nonzero(mask[mask == other])) / total if total else 0.0
 
 
 def _mirrored_mask(model: ServedModel, case: Case) -> np.ndarray:

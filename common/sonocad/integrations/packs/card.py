@@ -19,12 +19,12 @@ def write_card(model: Model, metrics: dict[str, Any], **facts: Any) -> str:
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters["text"] = as_text
+    environment.filters["text"] = wording.as_markdown
     sections_by_unit: dict[str, tuple[str, ...]] = {"": SECTIONS}
     if metrics.get("patients") != metrics.get("images"):
         sections_by_unit[", per patient"] = ("per_patient",)
     figures = {
-        wording.NAMES[name] + unit: figure
+        wording.as_markdown(wording.figure_name(name)) + unit: figure
         for unit, keys in sections_by_unit.items()
         for key in keys
         for name, figure in metrics.get(key, {}).get("figures", {}).items()
@@ -47,9 +47,3 @@ def sections(card: str) -> dict[str, str]:
     """Give the text under each second-level heading."""
     pieces = re.split(r"^## (.+)\n", card, flags=re.MULTILINE)
     return {heading: text.strip() for heading, text in zip(pieces[1::2], pieces[2::2], strict=True)}
-
-
-def as_text(text: str) -> str:
-    """Escape text as one line in which Markdown finds no markup, HTML, link text or formula."""
-    line = re.sub(r"([\\`*\[\]<>&|~$#]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", " ".join(text.split()))
-    return re.sub(r"^(\d*)([-+=.)])", r"\1\\\2", line)

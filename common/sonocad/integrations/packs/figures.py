@@ -6,7 +6,7 @@ from typing import Any
 
 from sonocad.evaluation.scoring import SECTIONS
 
-_COUNTS = ("images", "patients", "excluded", "failed", "failed_outlines", "unfamiliar")
+_COUNTS = ("images", "patients", "excluded", "failed", "out_of_scope", "failed_outlines", "unfamiliar")
 
 
 def public_metrics(metrics: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
