@@ -8,6 +8,9 @@ from typing import Any, Literal, Self
 Box = tuple[int, int, int, int]
 """x0, y0, x1, y1 in pixels of the image as displayed, end excluded."""
 
+Click = tuple[int, int, bool]
+"""x and y of a pixel of the image as displayed, and whether it belongs to the target."""
+
 Region = Literal["none", "optional", "required", "crop", "outline"]
 """What a bundle takes of the user's regions: nothing; `roi` if there is one; always `roi`; `roi`, else `box`, else the
 mask's box, if there is one; or the mask itself and `roi`, if there are any."""
@@ -15,7 +18,7 @@ mask's box, if there is one; or the mask itself and `roi`, if there are any."""
 REGIONS = ("given mask", "predicted mask", "roi", "detection", "scan area", "whole image")
 """Where a model can have taken its diagnosis from."""
 
-COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "box", "frame", "spacing_mm", "site", "date")
+COLUMNS = ("image", "mask", "label", "patient", "fold", "roi", "clicks", "box", "frame", "spacing_mm", "site", "date")
 JOIN_COLUMNS = ("accession", "side")
 """What else --images goes by. On a case they are among the user's own columns."""
 
@@ -91,6 +94,8 @@ class Case:
     patient: str | None = None
     fold: int | None = None
     roi: Box | None = None
+    clicks: tuple[Click, ...] = ()
+    """Corrections to the outline in `roi`, in the order in which they were made."""
     box: Box | None = None
     frame: int | None = None
     spacing_mm: float | None = None
@@ -141,6 +146,8 @@ class Case:
         inputs: dict[str, Any] = {"image": str(self.image), "frame": self.frame, "spacing_mm": self.spacing_mm}
         if region == "none":
             return inputs
+        if self.clicks:
+            inputs["clicks"] = self.clicks
         if region == "outline":
             inputs |= {"outline": self.mask_source, "mask_value": self.mask_value}
         return inputs | {"roi": (self.roi or self.target_box) if region == "crop" else self.roi}

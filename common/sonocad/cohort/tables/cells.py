@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from sonocad.cohort.case import COLUMNS, DOTS, IMAGE_FILE, JOIN_COLUMNS, Box, Case
+from sonocad.cohort.case import COLUMNS, DOTS, IMAGE_FILE, JOIN_COLUMNS, Box, Case, Click
 from sonocad.cohort.tables.workbook import UNCALCULATED
 
 NOT_FILLED_IN = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
@@ -54,6 +54,16 @@ def _box(text: str) -> Box:
     return x0, y0, x1, y1
 
 
+def _clicks(text: str) -> tuple[Click, ...]:
+    clicks = []
+    for click in filter(str.strip, re.split("[;|]", text.casefold())):
+        action, x, y = click.replace(", ", " ").split()
+        if action not in ("add", "remove"):
+            raise ValueError(text)
+        clicks.append((int(_number(x)), int(_number(y)), action == "add"))
+    return tuple(clicks)
+
+
 def _path(folder: Path, text: str) -> Path:
     text = text.strip().replace("\\", "/")
     # A Mac stores an accent apart from its letter, and a keyboard types the two as one.
@@ -72,6 +82,7 @@ _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "spacing_mm": (_spacing, "the size of a pixel in millimetres, above 0"),
     "roi": (_box, _BOX),
     "box": (_box, _BOX),
+    "clicks": (_clicks, "add or remove, then x and y, for each click, as in: add 120 85; remove 160 90"),
 }
 
 
