@@ -23,7 +23,10 @@ def _paint_as_trained(config: Any) -> Any:
 
 
 MIGRATION = Migration(
-    targets={"DataLoader": "sonocad.training.ShardedDataLoader"},
+    targets={
+        "sonocad.transforms.ToScened": "sonocad.transforms.NormaliseScand",
+        "DataLoader": "sonocad.training.ShardedDataLoader",
+    },
     files={"train": _paint_as_trained, "inference": _paint_as_trained},
     added={
         "train": _TABLE_OPTIONS | {"only": None, "distributed": False, "subgroup": []},

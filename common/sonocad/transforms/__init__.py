@@ -6,7 +6,7 @@ from sonocad.transforms.geodesic import GeodesicContour, GeodesicContourd
 from sonocad.transforms.intensity import ToGrey, ToGreyd
 from sonocad.transforms.load import LoadScand, LoadVolumed, reference_mask
 from sonocad.transforms.marks import PaintOutMarks, PaintOutMarksd
-from sonocad.transforms.network_input import ToNetworkInputd, ToScened
+from sonocad.transforms.network_input import NormaliseScand, ToNetworkInputd
 from sonocad.transforms.radiomics import Radiomics, Radiomicsd
 from sonocad.transforms.window import CropToRegiond, CropToScan, CropToScand, RestoreGridd
 
@@ -22,6 +22,7 @@ __all__ = [
     "GeodesicContourd",
     "LoadScand",
     "LoadVolumed",
+    "NormaliseScand",
     "PaintOutDots",
     "PaintOutDotsd",
     "PaintOutMarks",
@@ -32,6 +33,5 @@ __all__ = [
     "ToGrey",
     "ToGreyd",
     "ToNetworkInputd",
-    "ToScened",
     "reference_mask",
 ]

@@ -15,7 +15,7 @@ from sonocad.errors import ImageError
 IN_OUTLINE = 2
 
 
-class ToScened(Transform):
+class NormaliseScand(Transform):
     """Shrink a grey `image` and its `mask` to at most `size` pixels, and stretch its grey levels. Both become uint8.
 
     The stretch takes out a scanner's gain and black level. The image gains a second channel, which is 1 inside

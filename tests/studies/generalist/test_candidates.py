@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from sonocad.studies.generalist.candidates import find_candidates
 from sonocad.studies.generalist.views import PreparedScan
-from sonocad.transforms import ToScened
+from sonocad.transforms import NormaliseScand
 
 PIXELS = np.zeros((160, 320), np.uint8)
 
@@ -43,11 +43,11 @@ def test_a_crop_holds_its_target_and_pastes_it_back(x0, y0, width, height, mirro
 def test_a_region_follows_the_crop_and_the_shrinking():
     image = np.random.default_rng(0).uniform(20, 120, (1, 400, 800)).astype(np.float32)
     item = {"image": image, "window": (100, 50, 900, 450), "roi": (300, 10, 500, 150)}
-    scan = PreparedScan.of(ToScened(size=200)(item)["image"])
+    scan = PreparedScan.of(NormaliseScand(size=200)(item)["image"])
     assert (scan.pixels.shape, scan.region) == ((100, 200), (50, 0, 100, 25))
 
 
 def test_gain_and_black_level_are_taken_out():
     image = np.random.default_rng(0).uniform(0, 100, (1, 30, 40)).astype(np.float32)
-    plain, brighter = (ToScened()({"image": pixels})["image"].astype(int) for pixels in (image, 2 * image + 30))
+    plain, brighter = (NormaliseScand()({"image": pixels})["image"].astype(int) for pixels in (image, 2 * image + 30))
     assert plain == pytest.approx(brighter, abs=1)

@@ -57,7 +57,7 @@ class PreparedScan:
 
     @classmethod
     def of(cls, image: Any) -> "PreparedScan":
-        """From the two channels that `ToScened` gives."""
+        """From the two channels that `NormaliseScand` gives."""
         pixels, region = np.asarray(convert_to_numpy(image), np.uint8)
         return cls(pixels.copy(), bounding_box(region))
 
