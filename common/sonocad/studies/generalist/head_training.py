@@ -17,12 +17,12 @@ from sonocad.studies.generalist.model import Generalist, describe_scan
 from sonocad.studies.generalist.training_set import TrainingSet
 
 INNER_FOLDS = 5
-SHAPE_WEIGHT = 4.0
+SHAPE_WEIGHT = 3.0
 """Eight shape features would be lost among thousands of others at equal weight."""
 SURROUNDINGS_WEIGHT = 0.5
 """Of the whole scan's features beside those of its target. They say more of the scanner than of the lesion."""
 PENALTY, PENALTY_WITHOUT_OUTLINES = 2.0, 0.3
-MOST_MISSED_LESIONS, MOST_MISSED_POSITIVES = 0.05, 0.03
+MOST_MISSED_LESIONS, MOST_MISSED_POSITIVES = 0.075, 0.04
 """The shares of held-out scans that the threshold for "no lesion" may lose."""
 LEAST_TO_CALIBRATE = 10
 """Scans of each class, below which an adapted model keeps the calibration of the one that it started from."""

@@ -19,8 +19,8 @@ BACKBONE_SHA256 = "18cfb10b1339c2f8c7596a7f6578f0d25ba8b8452403bde7b31a343021754
 BLOCKS, SIDE = (5, 8, 11), 280
 """The frozen features that the classifier takes, whatever the model's own."""
 
-KNOWN_SHARE = 0.01
-"""A kind is known to a model from this share of its training scans."""
+COMMON, MOST_REFUSED = 0.1, 0.005
+"""A model knows the kinds of this share of its training scans, and as many more as it takes to refuse no more."""
 
 WIDTH = 384
 _TENSORS = "weights", "bias", "mean", "margin", "axes", "limit"
@@ -74,8 +74,9 @@ class Scope(Fitted):
         if not self.active:
             reference = read_json(REFERENCE)
             self.store(**{name: reference[name] for name in _TENSORS}, known=torch.zeros(len(reference["kinds"])))
-        rows, count = rows.to(self.weights), len(self.known)
+        rows, other = rows.to(self.weights), len(self.known) - 1
         kinds = (rows @ self.weights + self.bias).argmax(1)
-        other_pictures = (self.residual(rows) > self.limit).sum()
-        shares = torch.cat([kinds.bincount(minlength=count - 1), other_pictures[None]]) / len(rows)
-        self.known.masked_fill_(shares >= KNOWN_SHARE, 1)
+        self.known[:other].masked_fill_(kinds.bincount(minlength=other) >= COMMON * len(rows), 1)
+        kinds[self.residual(rows) > self.limit] = other
+        while self(rows).float().mean() > MOST_REFUSED:
+            self.known[kinds[self(rows)].bincount().argmax()] = 1
