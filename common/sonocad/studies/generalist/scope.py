@@ -57,7 +57,9 @@ class Scope(Fitted):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         """For each row of `describe_kind`, whether its scan is out of scope."""
         rows = rows.to(self.weights)
-        other_picture = self.residual(rows) > self.limit
+        # MR too lies far from ultrasound.
+        known_mr = (self.known[-2] > 0) & ((rows @ self.weights + self.bias).argmax(1) == len(self.bias) - 1)
+        other_picture = (self.residual(rows) > self.limit) & ~known_mr
         return torch.where(other_picture, self.known[-1] == 0, self.lead(rows) > self.margin)
 
     def lead(self, rows: torch.Tensor) -> torch.Tensor:
