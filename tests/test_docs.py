@@ -77,6 +77,8 @@ def desk(tmp_path_factory):
 def run_sonocad(command, *words):
     if command == "train":
         short = TINY if words[0] == "gss" else ["--overlay=quick", "--set=fold_count=2"]
+        if words[0] == "generalist" and "--start-from" in words:  # The network's settings are the starting model's.
+            short = [f"--set={name}" for name in ("views=2", "least_steps=1", "fold_count=2", "check_scope=false")]
         words += (*short, "--folds=0")
     if command == "label":
         words += ("--set-up-only", f"--environment={ENVIRONMENTS}")

@@ -35,3 +35,12 @@ def test_the_final_model_is_calibrated_on_scores_of_its_own_kind(backbones, scal
     folds = [fold(backbone, seed) for seed, backbone in enumerate(backbones)]
     assert words in calibrate_final(model, choices("a"), folds, threshold=0.5)
     assert float(model.decision.scale) == pytest.approx(scale, rel=0.15)
+
+
+@pytest.mark.parametrize(("positives", "refitted"), [(0, False), (9, False), (10, True)])
+def test_an_adapted_model_is_calibrated_again_only_on_ten_scans_of_each_class(positives, refitted):
+    model, (own, pairs) = Model(), fold("a", 0)
+    model.decision.scale.fill_(3)
+    negative, positive = ([pair for pair in pairs if pair[0].label == label] for label in "01")
+    calibrate_final(model, own, [(own, negative + positive[:positives])], threshold=0.5, adapted=True)
+    assert (float(model.decision.scale) != 3) == refitted

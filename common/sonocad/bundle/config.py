@@ -1,6 +1,6 @@
 """A bundle's config with the user's changes, and the objects that it defines."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from sonocad.bundle.items import as_typed, find_item, merge, references
-from sonocad.bundle.run_format import METADATA, model_format
+from sonocad.bundle.locate import locate_bundle
+from sonocad.bundle.run_format import METADATA, RECORD, model_format
 from sonocad.bundle.settings import TEXT_SETTINGS, check_settings, coerce, unknown_setting
 from sonocad.bundle.stored import read_config, read_stored, trained_settings, with_new_names
 from sonocad.bundle.vendored import retarget, vendored_package
@@ -74,7 +75,8 @@ class Config:
     ) -> Self:
         """Read the workflow's file, then the overlays (names in `configs/`, or paths), then the overrides.
 
-        `presets` are a command's own defaults, which lie under the overlays. All bad settings are refused at once.
+        `presets` are a command's own defaults, which lie under the overlays. So do the settings of a model that is to
+        be adapted, and those that shape its network cannot be changed. All bad settings are refused at once.
         Nothing here imports PyTorch, unless a device or a new argument of a class has to be checked.
         """
         overrides = with_new_names(folder, dict(overrides or {}))
@@ -86,19 +88,15 @@ class Config:
             merge(stored, _read(folder, name))
         if workflow != "train":
             stored |= trained_settings(root)
-        content, problems = deepcopy(stored) | dict(presets or {}), []
-        for file in overlays:
-            overlay = _read(folder, file)
-            try:
-                merge(content, overlay)
-            except (ValueError, LookupError, TypeError) as error:
-                raise Refusal(f"The overlay {file} cannot be applied: {error}") from error
-        for id, value in overrides.items():
-            try:
-                holder, key = find_item(content, id)
-                holder[key] = coerce(id, value, holder.get(key) if isinstance(holder, dict) else holder[key])
-            except (ValueError, LookupError, TypeError):
-                problems.append(unknown_setting(id, stored))
+        defaults = stored | dict(presets or {})
+        content, problems = _changed(folder, defaults, overlays, overrides)
+        if workflow == "train" and isinstance(content["start_from"], str) and cls(folder, content).adapts:
+            start = cls._of_start(content["start_from"])
+            inherited = _network_items(start.content)
+            threshold = start._recorded_settings().get("threshold", defaults["threshold"])
+            content, problems = _changed(folder, defaults | inherited | {"threshold": threshold}, overlays, overrides)
+            problems += _not_inherited(_network_items(content), inherited)
+            stored |= inherited
         config = cls(folder, content)
         problems += check_settings(content, stored, config.extension.get("settings", {}))
         if workflow != "train":
@@ -108,6 +106,17 @@ class Config:
         if problems:
             raise Refusal(problems)
         return config
+
+    @classmethod
+    def _of_start(cls, name: str) -> Self:
+        """The inference config of the model that is to be adapted."""
+        start = cls.load(locate_bundle(name, quiet=True), "inference")
+        if not start.adapts:
+            raise Refusal(f"A generalist can start only from another, such as breast-lesion, and {name} is not one.")
+        return start
+
+    def _recorded_settings(self) -> dict[str, Any]:
+        return read_stored(self.folder, RECORD).get("settings", {}) if (self.folder / RECORD).is_file() else {}
 
     def __getitem__(self, key: str) -> Any:
         return self.content[key]
@@ -134,6 +143,11 @@ class Config:
     def extension(self) -> dict[str, Any]:
         """What the metadata says beyond the zoo's schema."""
         return self.metadata.get("sonocad", {})
+
+    @property
+    def adapts(self) -> bool:
+        """Whether `start_from` keeps the whole of an earlier model, with its classes, and not only some weights."""
+        return self.extension.get("adapts", False)
 
     @property
     def region(self) -> "Region":
@@ -163,6 +177,43 @@ class Config:
             key: Path(self[key]) for key in ("dataset_dir", "output_dir", "feature_cache") if self.content.get(key)
         }
         return Components(content | paths | {"bundle_root": self.root} | given)
+
+
+def _changed(
+    folder: Path, defaults: Mapping[str, Any], overlays: Sequence[str | Path], overrides: Mapping[str, Any]
+) -> tuple[dict[str, Any], list[str]]:
+    """The defaults under the overlays and the overrides, and a problem for each override that names nothing."""
+    content, problems = deepcopy(dict(defaults)), []
+    for name in overlays:
+        overlay = _read(folder, name)
+        try:
+            merge(content, overlay)
+        except (ValueError, LookupError, TypeError) as error:
+            raise Refusal(f"The overlay {name} cannot be applied: {error}") from error
+    for id, value in overrides.items():
+        try:
+            holder, key = find_item(content, id)
+            holder[key] = coerce(id, value, holder.get(key) if isinstance(holder, dict) else holder[key])
+        except (ValueError, LookupError, TypeError):
+            problems.append(unknown_setting(id, defaults))
+    return content, problems
+
+
+def _network_items(content: Mapping[str, Any]) -> dict[str, Any]:
+    """The items that shape the network and its input, with all that they refer to. Training sets the `sizes`."""
+    items: dict[str, Any] = {}
+    wanted = {"network_def", "preprocessing"}
+    while wanted:
+        items |= {key: content[key] for key in sorted(wanted)}
+        wanted = (content.keys() & set(references(items))) - items.keys() - _NOT_OF_THE_MODEL
+    return items | {"network_def": {key: value for key, value in items["network_def"].items() if key != "sizes"}}
+
+
+def _not_inherited(items: Mapping[str, Any], inherited: Mapping[str, Any]) -> Iterator[str]:
+    for key, own in inherited.items():
+        if as_typed(items.get(key)) != as_typed(own):
+            value = "" if isinstance(own, dict) else f", where it is {own!r}"
+            yield f"{key!r} comes from the starting model{value}. Leave out the setting, or the overlay that has it."
 
 
 def _read(folder: Path, name: str | Path) -> dict[str, Any]:

@@ -23,11 +23,15 @@ def bundle_names() -> list[str]:
     return [file.parents[1].name for root in (SHIPPED, READY) for file in sorted(root.glob("*/configs/inference.json"))]
 
 
-def locate_bundle(name: str | Path) -> Path:
-    """The folder of a run, of a bundle, or of the shipped bundle or ready model of that name."""
+def locate_bundle(name: str | Path, *, quiet: bool = False) -> Path:
+    """The folder of a run, of a bundle, or of the shipped bundle or ready model of that name.
+
+    A pack gets a warning, unless `quiet`.
+    """
     for folder in Path(name, UNFINISHED, COMPLETE), Path(name), SHIPPED / name, READY / name:
         if (folder / "configs" / "inference.json").is_file():
-            _introduce_pack(folder)
+            if not quiet:
+                _introduce_pack(folder)
             return folder.absolute()
     if Path(name).suffix == ".zip" and Path(name).is_file():
         raise Refusal(f"{name} is a zip file. Unzip it, and give the folder inside.")

@@ -1,5 +1,6 @@
 """`demo` and `train`."""
 
+import logging
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -25,6 +26,8 @@ from sonocad.cli.table import Table, table_options
 
 if TYPE_CHECKING:
     from sonocad.bundle import Config
+
+logger = logging.getLogger(__name__)
 
 
 def demo(
@@ -71,7 +74,10 @@ def train(
         list[str] | None,
         typer.Option(metavar="KEY=A,B", help="Train each combination of these values in DIR, and compare them."),
     ] = None,
-    start_from: Annotated[str | None, typer.Option(metavar="RUN", help="Fine-tune this earlier run.")] = None,
+    start_from: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Adapt this generalist, such as breast-lesion, or fine-tune this gss run."),
+    ] = None,
     subgroups: Subgroups = None,
     overlays: Overlays = None,
     settings: Settings = None,
@@ -104,6 +110,13 @@ def train(
         for key, several in values.items():
             for value in several:
                 load({key: value})
+        if config.adapts and not config["start_from"] and (config.folder / "run.json").is_file():
+            logger.info(
+                "This trains a new model with the settings of %s, and keeps nothing that it has learnt. "
+                'To adapt it to your scans instead, add --start-from "%s".',
+                bundle,
+                bundle,
+            )
         with slow_imports():
             from sonocad.workflows.train import train
             from sonocad.workflows.vary import vary as train_each

@@ -26,13 +26,21 @@ class Split:
     """Cases kept from the training side because the test fold holds a copy of them."""
 
 
-def assign_folds(cases: Sequence[Case], *, count: int = 5, seed: int = 0) -> list[int]:
-    """Check the folds that the table gives, or give each case one. Returns the folds' numbers."""
+def assign_folds(cases: Sequence[Case], *, count: int = 5, seed: int = 0, or_fewer: bool = False) -> list[int]:
+    """Check the folds that the table gives, or give each case one. Returns the folds' numbers.
+
+    With `or_fewer`, a cohort that cannot fill `count` folds gets as many as it can fill.
+    """
     if any(case.fold is not None for case in cases):
         _check_given(cases)
     else:
         most = _most_folds(cases)
-        if most < count:
+        if len({case.group for case in cases}) < 2:
+            raise Refusal(
+                f"These {len(cases)} scans are of one patient, or copies of each other, so none can be held out for "
+                "testing. Add scans of other patients."
+            )
+        if most < (2 if or_fewer else count):
             raise Refusal(
                 f"{len(cases)} scans in {len({case.group for case in cases})} independent groups can fill "
                 f"{most} folds, not {count}. Add patients, or lower the setting `fold_count`."
@@ -67,12 +75,17 @@ def folds_by_column(cases: Sequence[Case], column: str) -> None:
         raise Refusal(problems)
 
 
-def split_fold(cases: Sequence[Case], fold: int, *, validation_share: float, seed: int = 0) -> Split:
-    """Hold out `fold`, and a validation part of the rest. Nothing about the test cases' labels is used."""
+def split_fold(
+    cases: Sequence[Case], fold: int, *, validation_share: float, seed: int = 0, known: Sequence[str] = ()
+) -> Split:
+    """Hold out `fold`, and a validation part of the rest. Nothing about the test cases' labels is used.
+
+    The classes that are `known` to a starting model may be missing from the rest.
+    """
     test = [case for case in cases if case.fold == fold]
     test_groups = {case.group for case in test}
     rest = [case for case in cases if case.group not in test_groups]
-    classes = {case.label for case in rest if case.label}
+    classes = {*known, *(case.label for case in rest if case.label)}
     missing = sorted({case.label for case in test if case.label} - classes)
     if missing:
         raise Refusal(

@@ -76,6 +76,21 @@ def define_task(cases: Sequence[Case], *, positive: str | None = None, normal: s
     )
 
 
+def spell_as_model(cases: Sequence[Case], task: Task) -> list[str]:
+    """Spell the labels as a model's `task` does. Returns a problem for each label that is none of its classes."""
+    unknown: dict[str, str] = {}
+    for case in cases:
+        known = case.label and task.find(case.label)
+        if known:
+            case.label = known
+        elif case.label:
+            unknown.setdefault(case.label, case.where)
+    return [
+        f"{where}: the model has no class {label!r}, only {', '.join(task.classes)}. Use --merge or --drop."
+        for label, where in unknown.items()
+    ]
+
+
 def _all_whole(labels: Sequence[str] | set[str]) -> bool:
     return all(re.fullmatch(r"-?[0-9]+", label) for label in labels)
 

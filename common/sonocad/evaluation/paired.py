@@ -1,6 +1,6 @@
 """Differences between models on the same cases."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import combinations
 from typing import Any
@@ -9,6 +9,7 @@ import numpy as np
 
 from sonocad.cohort import Case, Task
 from sonocad.evaluation.bootstrap import RESAMPLES, Bootstrap
+from sonocad.evaluation.diagnosis import Scored
 from sonocad.evaluation.scoring import image_figures, named_figures
 from sonocad.inference import Prediction
 
@@ -30,10 +31,18 @@ class Swaps(Bootstrap):
         self.weights = np.vstack([np.ones(len(sides)), first, ~first])
 
 
+def headline_figures(pairs: Scored, task: Task, resample: Callable[[list[int]], Bootstrap]) -> dict[str, Any]:
+    return named_figures(image_figures(pairs, task, resample))
+
+
 def compare_models(
-    cases: Sequence[Case], predictions: Mapping[str, Sequence[Prediction]], task: Task
+    cases: Sequence[Case],
+    predictions: Mapping[str, Sequence[Prediction]],
+    task: Task,
+    *,
+    figures_of: Callable[..., dict[str, Any]] = headline_figures,
 ) -> tuple[dict[str, dict[str, Any]], list[dict[str, Any]]]:
-    """Each model's headline figures, and for each pair of models the difference in each figure that both have.
+    """Each model's figures, and for each pair of models the difference in each figure that both have.
 
     More than `MOST_FOR_ALL_PAIRS` models are each compared with the first alone. Correcting for all their pairs would
     leave no p-value that the permutations could make small enough.
@@ -41,8 +50,7 @@ def compare_models(
     from statsmodels.stats.multitest import multipletests
 
     figures = {
-        name: named_figures(image_figures(list(zip(cases, own, strict=True)), task))
-        for name, own in predictions.items()
+        name: figures_of(list(zip(cases, own, strict=True)), task, Bootstrap) for name, own in predictions.items()
     }
     differences = []
     pairs = list(combinations(predictions, 2))
@@ -54,7 +62,7 @@ def compare_models(
             for side, name in enumerate((first, second))
             for case, prediction in zip(cases, predictions[name], strict=True)
         ]
-        swapped = named_figures(image_figures(both, task, Swaps))
+        swapped = figures_of(both, task, Swaps)
         for name, figure in figures[first].items():
             if figure["value"] is None or figures[second].get(name, {}).get("value") is None:
                 continue

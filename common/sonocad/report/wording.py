@@ -29,6 +29,9 @@ NAMES = {
     "mean_dice": "Dice, mean over structures",
     "pooled_iou": "Pooled IoU",
     "marked_without_lesion": "Scans without a lesion that got a mask",
+    "normals_marked": "Normal scans marked",
+    "positives_called_normal": "Positive scans called normal",
+    "abnormals_called_normal": "Abnormal scans called normal",
 }
 _OF_A_STRUCTURE = {
     "lesion_dice": "Dice of {}",

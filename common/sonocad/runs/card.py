@@ -4,7 +4,7 @@ Training may start from the configs of a ready model, a run or a pack. Nothing t
 figures, authors or terms is true of the new run.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from sonocad.bundle.vendored import vendored_package
 from sonocad.evaluation.scoring import HEADLINES, named_figures
 from sonocad.files import read_json
 from sonocad.report import wording
+from sonocad.runs.origins import Origin, describe_origins
 
 _CREDITS = ("name", "task", "version", "changelog", "authors", "copyright")
 
@@ -53,7 +54,7 @@ def licence_file(config: Config) -> Path:
     return (vendored_package(config.folder) or config.folder) / "LICENSE"
 
 
-def readme(config: Config, metrics: Mapping[str, Any]) -> str:
+def readme(config: Config, metrics: Mapping[str, Any], origins: Sequence[Origin]) -> str:
     """The text of docs/README.md. It holds none of the user's text, which Markdown could take for markup."""
     name = method_name(config)
     lines = [
@@ -73,9 +74,9 @@ def readme(config: Config, metrics: Mapping[str, Any]) -> str:
         lines.append(f"| {' | '.join(cells)} |")
     if metrics["simulated"]:
         lines += ["", wording.SIMULATED]
-    if config["start_from"]:
-        lines += ["", "Training started from the weights of an earlier model, whose terms of use still apply."]
     lines += ["", "This folder holds private files. To share the model, use `sonocad pack`."]
+    if origins:
+        lines += ["", describe_origins(origins)]
     return "\n".join(lines) + "\n"
 
 

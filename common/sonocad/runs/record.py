@@ -24,6 +24,7 @@ from sonocad.networks import Model
 from sonocad.report.methods import TEMPLATE, template_file
 from sonocad.report.wording import SIMULATED
 from sonocad.runs import card
+from sonocad.runs.origins import Origin
 
 _PACKAGES = (
     "monai",
@@ -96,7 +97,9 @@ def bundle_name(config: Config) -> str:
     return config.metadata.get("name", config.folder.name)
 
 
-def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], folder: Path) -> None:
+def export_bundle(
+    config: Config, model: Model, metrics: Mapping[str, Any], folder: Path, *, origins: Sequence[Origin] = ()
+) -> None:
     """Copy the bundle into `folder`, with configs that describe `model` and need nothing outside it."""
     configs = folder / "configs"
     for subfolder in configs, folder / "docs":
@@ -106,7 +109,7 @@ def export_bundle(config: Config, model: Model, metrics: Mapping[str, Any], fold
     for copy, original in copies.items():
         if original.is_file():
             shutil.copyfile(original, copy)
-    (folder / "docs" / "README.md").write_text(card.readme(config, metrics), encoding="utf-8")
+    (folder / "docs" / "README.md").write_text(card.readme(config, metrics, origins), encoding="utf-8")
     for file in configs.glob("*.json"):
         content = read_stored(config.folder, file.relative_to(folder))
         if content != read_json(file):  # It is of an earlier format, or names a pack's copy of the code.

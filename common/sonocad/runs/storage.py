@@ -23,7 +23,7 @@ def store_model(
     if output.in_place:
         write_json(folder / MODEL_SETTINGS, config.model_settings(model.fitted_sizes()))
     else:
-        export_bundle(config, model, metrics, folder)
+        export_bundle(config, model, metrics, folder, origins=facts["origins"])
     record = {
         "format": FORMAT,
         "bundle": method_name(config),

@@ -16,6 +16,7 @@ from sonocad.errors import Refusal
 from sonocad.files import read_json, write_json
 
 FILE = "trained_on.json"
+INCOMPLETE = "The starting model came without its record of training cases, so it may have seen some of these."
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,8 @@ class TrainedOn:
     patients: frozenset[str] = frozenset()
     sketches: frozenset[bytes] = frozenset()
     """Enough of each scan to recognise an altered copy, and too little to show it."""
+    complete: bool = True
+    """False if the model started from one that came without this record."""
 
     @classmethod
     def read(cls, run: Path) -> Self | None:
@@ -35,16 +38,16 @@ class TrainedOn:
             sketches = frozenset(b64decode(text, validate=True) for text in content["sketches"])
             if any(len(own) % LANDMARK.itemsize for own in sketches):
                 raise ValueError("a sketch is cut short")
-            return cls(frozenset(content["digests"]), frozenset(content["patients"]), sketches)
+            complete = content.get("complete", True)
+            return cls(frozenset(content["digests"]), frozenset(content["patients"]), sketches, complete)
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise Refusal(f"{run / FILE} is damaged ({error}). Restore it.") from error
 
     def write(self, run: Path) -> None:
         # Each list is sorted by itself, so that none says which scan is whose.
         sketches = sorted(b64encode(own).decode() for own in self.sketches)
-        write_json(
-            run / FILE, {"digests": sorted(self.digests), "patients": sorted(self.patients), "sketches": sketches}
-        )
+        lists = {"digests": sorted(self.digests), "patients": sorted(self.patients), "sketches": sketches}
+        write_json(run / FILE, lists | {"complete": self.complete})
 
     def plus(self, cases: Sequence[Case], signatures: Mapping[str, Signature] | None = None) -> Self:
         """With these cases too. Of the audit's `signatures`, only theirs are taken."""
@@ -53,6 +56,7 @@ class TrainedOn:
             self.digests | {digest for case in cases for digest in (case.pixel_digest, case.file_digest)},
             self.patients | {patient.casefold() for patient in patients},
             self.sketches | {sketch(own) for own in _of(cases, signatures) if own and len(own.landmarks)},
+            self.complete,
         )
 
     def problems(

@@ -13,6 +13,9 @@ from sonocad.networks.decision import Threshold
 
 Choices = Mapping[str, Mapping[str, Any]]
 
+LEAST_TO_CALIBRATE = 10
+"""Scans of each class, below which an adapted model keeps the calibration of the one that it started from."""
+
 
 class Calibration:
     """Fit a model's calibration and threshold to the cases of `evaluator`, which it must not have learnt from."""
@@ -50,11 +53,13 @@ def calibrate_final(
     folds: Sequence[tuple[Choices, Sequence[tuple[Case, Prediction]]]],
     *,
     threshold: Threshold,
+    adapted: bool = False,
 ) -> str:
     """Calibrate the final model on the test scores of the folds that made its `choices`, and say what was done.
 
     The scores of another backbone or classifier have another scale. If most folds chose one, the model keeps the
-    calibration that its own search fitted to cross-validated scores.
+    calibration that its own search fitted to cross-validated scores. An `adapted` model keeps its calibration unless
+    there are `LEAST_TO_CALIBRATE` scores of each class.
     """
     alike = [pairs for own, pairs in folds if _kind(own) == _kind(choices)]
     if 2 * len(alike) <= len(folds):
@@ -67,6 +72,9 @@ def calibrate_final(
         for case, prediction in pairs
         if case.label and prediction.logits
     ]
+    counts = np.bincount([label for _, label in scored], minlength=len(network.task.classes))
+    if adapted and counts.min() < LEAST_TO_CALIBRATE:
+        return f"Its calibration was not fitted again, since a class had fewer than {LEAST_TO_CALIBRATE} scans."
     calibrate(network, scored, threshold=threshold)
     which = (
         "all folds" if len(alike) == len(folds) else f"the {len(alike)} folds that chose the same settings as it did"

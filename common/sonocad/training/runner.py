@@ -191,6 +191,8 @@ def _new_model(config: Config, task: Task, earlier: Model | None) -> Model:
     model.set_task(task)
     if earlier is not None:
         model.start_from(earlier)
+        if config["threshold"] != "balanced":  # A few cases leave the inherited calibration as it is.
+            model.decision.threshold.fill_(config["threshold"])
     return model
 
 

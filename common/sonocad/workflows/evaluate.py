@@ -8,6 +8,7 @@ from typing import Any
 
 from sonocad.bundle import Config
 from sonocad.cohort import Cohort, read_cohort
+from sonocad.cohort.labels import spell_as_model
 from sonocad.cohort.structures import model_structures
 from sonocad.errors import Refusal
 from sonocad.evaluation.subgroups import subgroup_problems
@@ -18,7 +19,7 @@ from sonocad.progress import show_progress
 from sonocad.report import CaseFiles
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
-from sonocad.runs.trained_on import TrainedOn
+from sonocad.runs.trained_on import INCOMPLETE, TrainedOn
 from sonocad.workflows.examine import audit_facts, examine
 from sonocad.workflows.regions import unsuitable_inputs
 from sonocad.workflows.results import describe_cases, log_failures, log_results, write_results
@@ -58,6 +59,8 @@ def evaluate(config: Config) -> int:
     }
     if not trained_on:
         facts["cautions"] += ["The model came without its record of training cases, so it may have seen some of these."]
+    elif not trained_on.complete:
+        facts["cautions"] += [INCOMPLETE]
     with output.claim(), show_progress() as progress:
         output.clear_work()
         started, sink = time.monotonic(), CaseFiles(output.staging, model.task, score=True, region=config.region)
@@ -104,20 +107,7 @@ def _merged_away(merge: Mapping[str, str], model: Model) -> list[str]:
 
 def _match_classes(cohort: Cohort, model: Model) -> list[str]:
     """Spell the labels as the model does, and say what cannot be scored."""
-    task, classifies = model.task, "probabilities" in model.outputs
-    problems = []
-    if classifies:
-        unknown: dict[str, str] = {}
-        for case in cohort.cases:
-            known = case.label and task.find(case.label)
-            if known:
-                case.label = known
-            elif case.label:
-                unknown.setdefault(case.label, case.where)
-        problems = [
-            f"{where}: the model has no class {label!r}, only {', '.join(task.classes)}. Use --merge or --drop."
-            for label, where in unknown.items()
-        ]
+    problems = spell_as_model(cohort.cases, model.task) if "probabilities" in model.outputs else []
     usable = [case for case in cohort.cases if not case.fault]
     if not usable:
         return problems + [f"{case.where}: {case.fault}" for case in cohort.cases]

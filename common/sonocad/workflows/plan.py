@@ -13,12 +13,12 @@ from typing import Any
 
 from sonocad import __version__
 from sonocad.audit import Audit
-from sonocad.bundle import Config, locate_bundle, open_model
+from sonocad.bundle import Config
 from sonocad.bundle.run_format import FORMAT
 from sonocad.bundle.stored import read_stored
-from sonocad.bundle.weights import WEIGHTS
 from sonocad.cohort import (
     Cohort,
+    DataOptions,
     Split,
     Task,
     assign_folds,
@@ -28,29 +28,20 @@ from sonocad.cohort import (
 )
 from sonocad.cohort.dates import split_by_date
 from sonocad.cohort.folds import folds_by_column
+from sonocad.cohort.labels import spell_as_model
 from sonocad.cohort.structures import model_structures, undrawn_structures
 from sonocad.errors import Refusal
 from sonocad.files import file_digest
-from sonocad.networks import Model
-from sonocad.runs.record import OF_THE_MACHINE, data_fingerprint, recorded_options
-from sonocad.runs.trained_on import TrainedOn
+from sonocad.runs.record import OF_THE_MACHINE, data_fingerprint
 from sonocad.training import check_stages
 from sonocad.workflows.examine import audit_cases, open_cases
+from sonocad.workflows.start import Start
 
 logger = logging.getLogger(__name__)
 
 FINAL = "final"
 Examined = dict[str, tuple[Cohort, Audit]]
 """Cohorts by the way they were read, so that several plans need one audit."""
-
-
-@dataclass(frozen=True)
-class Start:
-    """The earlier model that fine-tuning starts from."""
-
-    model: Model
-    digest: str
-    trained_on: TrainedOn | None
 
 
 @dataclass(frozen=True)
@@ -64,9 +55,15 @@ class Plan:
     refit: bool
     start: Start | None
 
+    @property
+    def adapting(self) -> Start | None:
+        """The starting model, if the run adapts it."""
+        return self.start if self.config.adapts else None
+
     def task_of(self, split: Split) -> Task:
-        """What one model learns. Whether it outlines depends on its own training cases alone."""
-        own = define_task(split.train, positive=self.task.positive, normal=self.task.normal)
+        """What one model learns. Whether it outlines depends on its own training cases, and on any that it adapts."""
+        define = self.adapting.adapted_task if self.adapting else define_task
+        own = define(split.train, positive=self.task.positive, normal=self.task.normal)
         return replace(own, simulated=self.task.simulated)
 
     @property
@@ -113,22 +110,25 @@ def make_plan(config: Config, data: Path, problems: list[str], examined: Examine
     start = task = None
     splits: dict[int, Split] = {}
     with _noting(problems):
-        start = _open_start(config)
+        start = Start.open(config)
+    if config.adapts and config["start_from"] and not start:  # Only the model can say whether the table is right.
+        raise Refusal(problems)
     if start and start.model.task.structures and "structures" in config.content:
-        usual = recorded_options(locate_bundle(config["start_from"])).structures
+        usual = start.options.structures
         config = config.updated(
             {"structures": model_structures(start.model.task.structures, config["structures"], usual)}
         )
-    cohort, audit = _examine(config, data, problems, {} if examined is None else examined)
+    adapting = start if config.adapts else None
+    cohort, audit = _examine(config, data, adapting, problems, {} if examined is None else examined)
     problems += cohort.all_problems
     if not (start or cohort.all_problems):
         problems += undrawn_structures(cohort.cases)
     with _noting(problems):
-        task = _task(config, cohort)
+        task = _task(config, cohort, adapting)
     if not cohort.problems:
         with _noting(problems):
-            splits = _splits(config, cohort)
-    if start and start.trained_on:
+            splits = _splits(config, cohort, adapting)
+    if start:
         tested = [case for split in splits.values() for case in split.test]
         problems += start.trained_on.problems(
             tested,
@@ -138,6 +138,8 @@ def make_plan(config: Config, data: Path, problems: list[str], examined: Examine
         )
     if problems or task is None or audit is None:
         raise Refusal(problems)
+    if adapting:
+        config = config.updated(adapting.remembered(config))
     plan = Plan(config, cohort, audit, task, splits, config["folds"] == "all" and not config["test_from"], start)
     if config["only"] is not None and model_name(config["only"]) not in plan.models:
         known = ", ".join(name.removeprefix("fold ") for name in plan.models)
@@ -156,17 +158,22 @@ def make_plan(config: Config, data: Path, problems: list[str], examined: Examine
     return plan
 
 
-def _examine(config: Config, data: Path, problems: list[str], examined: Examined) -> tuple[Cohort, Audit | None]:
+def _examine(
+    config: Config, data: Path, adapting: Start | None, problems: list[str], examined: Examined
+) -> tuple[Cohort, Audit | None]:
     """Read and audit the cohort. The audit is slow, so there is none for a job that is going to be refused."""
-    key = repr((data, config.data_options(), config.region))
+    key = repr((data, config.data_options(), config.region, adapting and adapting.digest))
     if key not in examined:
         try:
-            cohort = read_cohort(data, config.data_options())
+            cohort = read_cohort(data, config.data_options(), usual=adapting.options if adapting else DataOptions())
         except Refusal as refusal:
             raise Refusal(problems + refusal.problems) from None
+        known = adapting.model.task if adapting else Task()
+        if known.classes:
+            cohort.problems += spell_as_model(cohort.cases, known)
         open_cases(cohort, config.region, training=True)
         doubts = problems + cohort.all_problems
-        if len({case.label for case in cohort.cases} - {None}) > 1:
+        if len({case.label for case in cohort.cases} - {None}) > 1 and not known.classes:
             with _noting(doubts):
                 define_task(cohort.cases, positive=config["positive"], normal=cohort.normal)
         if doubts:
@@ -184,27 +191,26 @@ def _noting(problems: list[str]) -> Iterator[None]:
         problems += refusal.problems
 
 
-def _open_start(config: Config) -> Start | None:
-    if config["start_from"] is None:
-        return None
-    folder = locate_bundle(config["start_from"])
-    return Start(open_model(folder), file_digest(folder / WEIGHTS), TrainedOn.read(folder))
-
-
-def _task(config: Config, cohort: Cohort) -> Task:
-    if len({case.label for case in cohort.cases} - {None}) == 1 and any(case.mask_box for case in cohort.cases):
+def _task(config: Config, cohort: Cohort, adapting: Start | None) -> Task:
+    cases, known = cohort.cases, adapting.model.task if adapting else Task()
+    if known.classes and cohort.problems:  # A label that the model lacks is among them, with its row.
+        return known
+    one_label = len({case.label for case in cases} - {None}) == 1
+    if one_label and not known.classes and (known.masks or any(case.mask_box for case in cases)):
         logger.info("All scans have the same label, so only their outlines are learnt.")
-        for case in cohort.cases:
+        for case in cases:
             case.label = None
-    task = define_task(cohort.cases, positive=config["positive"], normal=cohort.normal)
-    if not (task.classes or task.masks or task.boxes or cohort.all_problems):
+    define = adapting.adapted_task if adapting else define_task
+    task = define(cases, positive=config["positive"], normal=cohort.normal)
+    teaches = any(case.label or case.target_box or (known.masks and case.has_mask) for case in cases)
+    if not (teaches or cohort.all_problems):
         others = ", ".join(dict.fromkeys(column for case in cohort.cases for column in case.extra))
         remedy = f"Name the column that holds the classes with --label: {others}." if others else "Add either."
         raise Refusal(f"{cohort.source} has no labels and no masks to learn from. {remedy}")
     return task
 
 
-def _splits(config: Config, cohort: Cohort) -> dict[int, Split]:
+def _splits(config: Config, cohort: Cohort, adapting: Start | None) -> dict[int, Split]:
     if config["test_from"] and config["hold_out"]:
         raise Refusal("--test-from and --hold-out are two ways to split. Give one of them.")
     if config["hold_out"]:
@@ -213,10 +219,11 @@ def _splits(config: Config, cohort: Cohort) -> dict[int, Split]:
         split_by_date(cohort, config["test_from"])
         folds = [0]
     else:
-        folds = assign_folds(cohort.cases, count=config["fold_count"], seed=config["seed"])
+        folds = assign_folds(cohort.cases, count=config["fold_count"], seed=config["seed"], or_fewer=bool(adapting))
     wanted = folds if config["folds"] == "all" else folds[:1] if config["folds"] == "first" else config["folds"]
     unknown = [fold for fold in wanted if fold not in folds]
     if unknown:
         raise Refusal(f"--folds names {unknown[0]}, but the folds are {', '.join(map(str, folds))}.")
     share, seed = config["validation_share"], config["seed"]
-    return {fold: split_fold(cohort.cases, fold, validation_share=share, seed=seed) for fold in wanted}
+    known = adapting.model.task.classes if adapting else ()
+    return {fold: split_fold(cohort.cases, fold, validation_share=share, seed=seed, known=known) for fold in wanted}

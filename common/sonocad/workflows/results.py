@@ -19,7 +19,7 @@ from sonocad.evaluation.scoring import counted_classes
 from sonocad.files import write_json
 from sonocad.inference import Prediction
 from sonocad.networks import Model
-from sonocad.report import wording, write_predictions, write_report
+from sonocad.report import adaptation, wording, write_predictions, write_report
 from sonocad.report.methods import Method
 from sonocad.runs.scores import Scores
 
@@ -100,7 +100,8 @@ def _describe_regions(given: int, predictions: Sequence[Prediction]) -> str:
 
 
 def log_results(metrics: Mapping[str, Any], folder: Path) -> None:
-    for line in *wording.summary(metrics), *wording.cautions(metrics):
+    beside_start = adaptation.summary(metrics["adaptation"]) if "adaptation" in metrics else []
+    for line in *wording.summary(metrics), *beside_start, *wording.cautions(metrics):
         logger.info("%s", line)
     if metrics["simulated"]:
         logger.info(wording.SIMULATED)

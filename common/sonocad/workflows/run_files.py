@@ -1,14 +1,18 @@
 """The files of a finished run."""
 
+from collections.abc import Sequence
 from typing import Any
 
+from sonocad.evaluation.adaptation import compare_with_start
 from sonocad.evaluation.diagnosis import Scored
+from sonocad.inference import Prediction
 from sonocad.networks import Model
+from sonocad.report import adaptation
 from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, data_fingerprint, user_settings
 from sonocad.runs.storage import store_model
-from sonocad.runs.trained_on import TrainedOn
+from sonocad.runs.trained_on import INCOMPLETE, TrainedOn
 from sonocad.workflows.examine import audit_facts
 from sonocad.workflows.plan import FINAL, Plan
 from sonocad.workflows.results import describe_cases, write_results
@@ -17,13 +21,21 @@ _COPIES = "from the training side of a fold that tests a copy or the same person
 
 
 def write_run(
-    plan: Plan, output: OutputFolder, model: Model, pairs: Scored, results: dict[str, Any], *, calibration: str
+    plan: Plan,
+    output: OutputFolder,
+    model: Model,
+    pairs: Scored,
+    results: dict[str, Any],
+    *,
+    calibration: str,
+    start: Sequence[Prediction] | None,
 ) -> None:
     """Write the run into the staging folder.
 
     Args:
         results: the history, choices and seconds of each of the plan's models.
         calibration: a sentence on how the final model was calibrated, if there is one.
+        start: the predictions for `pairs` of the model that was adapted, if there is one.
     """
     config, folder, started_from = plan.config, output.staging, plan.start and plan.start.digest
     copies = sum(split.copies_left_out for split in plan.splits.values())
@@ -36,8 +48,13 @@ def write_run(
         "history": {name: result["history"] for name, result in results.items()},
         "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
     }
-    if plan.start and plan.start.trained_on is None:
-        facts["cautions"] += ["The earlier model came without its record of training cases, so it may have seen these."]
+    inherited = plan.start.trained_on if plan.start else TrainedOn()
+    if not inherited.complete:
+        facts["cautions"] += [INCOMPLETE]
+    if start is not None:
+        comparison = compare_with_start(pairs, start, model.task)
+        facts["adaptation"] = comparison | adaptation.conclusion(comparison["differences"])
+        facts["cautions"] = adaptation.cautions(facts["adaptation"]) + facts["cautions"]
     metrics = write_results(
         folder,
         config,
@@ -51,13 +68,13 @@ def write_run(
         facts=facts,
     )
     kept = plan.models[plan.kept]
-    inherited = (plan.start and plan.start.trained_on) or TrainedOn()
     inherited.plus([*kept.train, *kept.validation], plan.audit.signatures).write(folder)
     record = {
         "model": plan.kept,
         "data_fingerprint": data_fingerprint(plan.cohort.cases),
         "job_digest": plan.digest,
         "started_from": started_from,
+        "origins": plan.start.origins if plan.start else [],
         "seconds": {name: result["seconds"] for name, result in results.items()},
     }
     store_model(output, config, model, metrics=metrics, facts=record | base_record(only_simulated=plan.only_simulated))
@@ -81,5 +98,5 @@ def _design(plan: Plan, tested: int, calibration: str) -> str:
         design += f"each predicted by a model that had not seen its fold. The saved model is that of {plan.kept}."
     if plan.start:
         simulated = ", trained on simulated scans" if plan.start.model.task.simulated else ""
-        design += f" Training started from an earlier model{simulated}."
+        design += f" Training started from {plan.start.origins[0]['name']}{simulated}."
     return design

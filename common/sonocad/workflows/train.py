@@ -4,19 +4,22 @@ import json
 import logging
 import shutil
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import torch
 
 from sonocad.bundle import Config
-from sonocad.cohort import simulate_cohort
+from sonocad.cohort import Case, simulate_cohort
 from sonocad.errors import Refusal, SonocadError
 from sonocad.evaluation.subgroups import subgroup_problems
 from sonocad.files import read_json, sync_tree, write_json
 from sonocad.inference import Prediction, predict_cases
-from sonocad.progress import Progress, show_progress, subtask
+from sonocad.progress import Progress, show_progress, silent, subtask
 from sonocad.report import CaseFiles
 from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
@@ -123,7 +126,12 @@ class _Run:
         self.cache = output.work / f"cache{_stem(only)}"
 
     def train(self) -> None:
-        logger.info("Training %s on %s.", method_name(self.config), describe_cases(self.plan.cohort.cases))
+        cases = describe_cases(self.plan.cohort.cases)
+        if self.plan.adapting:
+            folds = len({case.fold for case in self.plan.cohort.cases})
+            logger.info("Adapting %s to %s, in %d folds.", self.config["start_from"], cases, folds)
+        else:
+            logger.info("Training %s on %s.", method_name(self.config), cases)
         for reason, count in self.plan.cohort.left_out.items():
             logger.info("Left out: %d rows %s.", count, reason)
         left = {name: split for name, split in self.splits.items() if not self._file(name, ".json").is_file()}
@@ -152,8 +160,13 @@ class _Run:
         calibration = ""
         if self.plan.refit and "probabilities" in model.outputs:
             folds = [(results[name]["choices"], tested[name]) for name in tested if name != FINAL]
-            calibration = calibrate_final(model, results[FINAL]["choices"], folds, threshold=self.config["threshold"])
-        write_run(self.plan, self.output, model, pairs, results, calibration=calibration)
+            adapted = bool(self.plan.adapting and self.plan.adapting.model.task.classes)
+            calibration = calibrate_final(
+                model, results[FINAL]["choices"], folds, threshold=self.config["threshold"], adapted=adapted
+            )
+        before = {code: Prediction(**row) for result in results.values() for code, row in result["start"].items()}
+        start = [before[case.code] for case, _ in pairs] if self.plan.adapting else None
+        write_run(self.plan, self.output, model, pairs, results, calibration=calibration, start=start)
         self.output.publish()
 
     def _file(self, name: str, suffix: str) -> Path:
@@ -183,7 +196,19 @@ class _Run:
         if errors:
             raise SonocadError(f"{errors[0]} Then give the same command again.")
         sync_tree(self.output.staging)  # The next file says that the masks and pictures are there.
-        results = {"predictions": list(map(asdict, predictions)), "history": fit.history, "choices": fit.choices}
-        write_json(self._file(name, ".json"), results | {"seconds": round(time.monotonic() - started)})
+        results: dict[str, Any] = {"predictions": list(map(asdict, predictions))}
+        results |= {"history": fit.history, "choices": fit.choices}
+        results["seconds"] = round(time.monotonic() - started)
+        results["start"] = self._predict_with_start(inference, split.test, fit.model.task_json.device)
+        write_json(self._file(name, ".json"), results)
         if name != self.plan.kept:
             self._file(name, ".pt").unlink()
+
+    def _predict_with_start(self, inference: Config, cases: Sequence[Case], device: torch.device) -> dict[str, Any]:
+        """By case code, what the model that is being adapted says. Its masks are scored, and not kept."""
+        if not self.plan.adapting:
+            return {}
+        model = self.plan.adapting.model.to(device)
+        sink = CaseFiles(self.cache / "start", model.task, score=True, region=self.config.region)
+        predictions = predict_cases(inference, model, cases, sink=sink, progress=silent)
+        return {case.code: asdict(prediction) for case, prediction in zip(cases, predictions, strict=True)}

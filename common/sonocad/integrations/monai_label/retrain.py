@@ -26,7 +26,7 @@ SUMMARY = "retraining.json"
 def training_config(model: Path, overlays: Sequence[str], settings: Mapping[str, Any]) -> Config:
     """Load the config that `model` was trained with, on all folds of a table whose masks the app has written."""
     in_place = [model / MODEL_SETTINGS] if (model / MODEL_SETTINGS).is_file() else []
-    overrides = {"folds": "all", **settings, "mask_value": None, **_structures(model)}
+    overrides = {"folds": "all", "mask_value": None, **settings, **_structures(model)}
     return Config.load(model, "train", overlays=[*in_place, *overlays], overrides=overrides)
 
 
@@ -47,9 +47,14 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
         raise Refusal("No label has been saved yet, so there is nothing to train on.")
     labels = {case.label for case in read_cohort(table).cases if case.label}
     positive = read_record(start).get("task", {}).get("positive")
-    settings = {"positive": positive if len(labels) > 1 and positive in labels else None, "start_from": str(start)}
+    settings = {"positive": positive if len(labels) > 1 and positive in labels else None}
     # What is overwritten is at most an unfinished attempt at this round.
     settings |= app["settings"] | {"dataset_dir": str(table), "output_dir": str(run), "overwrite": True}
+    alone = training_config(start, app["overlays"], settings | {"mask_value": None, "start_from": None})
+    # The start is never the previous round, which has learnt from scans of this table.
+    settings = {"start_from": str(start)} | settings | {"mask_value": None}
+    if alone.adapts:
+        settings |= _as_saved(start, table)
     config = training_config(start, app["overlays"], settings)
     try:
         train(config)
@@ -57,7 +62,7 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
         if not all("`start_from`" in problem for problem in refusal.problems):
             raise
         logger.info("The starting model cannot be fine-tuned on these scans, so the new one learns from them alone.")
-        config = config.updated({"start_from": None})
+        config = alone
         train(config)
     metrics = read_json(run / "metrics.json")
     summary = {
@@ -65,6 +70,7 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
         "fine_tuned": config["start_from"] is not None,
         "design": metrics["design"],
         "cautions": metrics["cautions"],
+        "adaptation": metrics.get("adaptation", {}).get("conclusion"),
         "retrained": _figures(run),
         "start": _score(start, table, run / "start", images=metrics["images"]),
     }
@@ -75,12 +81,17 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
     return summary
 
 
-def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, float | None] | None:
-    """Evaluate the starting model. Gives None unless it can be tested on as many `images` as the new one was."""
+def _as_saved(model: Path, table: Path) -> dict[str, Any]:
+    """The settings that keep a model's remembered options from changing the labels and masks that were saved."""
     # The table's masks hold one label, whichever the model's own table had.
     mask_value = None if recorded_options(model).mask_value is None else 1
     merged = {case.label: case.label for case in read_cohort(table).cases if case.label}  # already, so not again
-    settings = {"dataset_dir": table, "output_dir": output, "mask_value": mask_value, "merge": merged}
+    return {"mask_value": mask_value, "merge": merged}
+
+
+def _score(model: Path, table: Path, output: Path, *, images: int) -> dict[str, float | None] | None:
+    """Evaluate the starting model. Gives None unless it can be tested on as many `images` as the new one was."""
+    settings = {"dataset_dir": table, "output_dir": output} | _as_saved(model, table)
     settings |= _structures(model)
     try:
         evaluate(Config.load(model, "evaluate", overrides=settings))

@@ -1,6 +1,5 @@
 """The model card."""
 
-import re
 from typing import Any
 
 import yaml
@@ -41,9 +40,3 @@ def front_matter(model: Model, *, apache: bool) -> str:
     other = {"license": "other", "license_name": "see-license-file", "license_link": "LICENSE"}
     fields = {"library_name": "monai", "pipeline_tag": tasks[0], "tags": ["monai", "medical", "sonocad", *tasks[1:]]}
     return f"---\n{yaml.safe_dump(({'license': 'apache-2.0'} if apache else other) | fields)}---\n"
-
-
-def sections(card: str) -> dict[str, str]:
-    """Give the text under each second-level heading."""
-    pieces = re.split(r"^## (.+)\n", card, flags=re.MULTILINE)
-    return {heading: text.strip() for heading, text in zip(pieces[1::2], pieces[2::2], strict=True)}

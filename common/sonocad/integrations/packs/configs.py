@@ -52,11 +52,16 @@ def _blank(value: Any) -> Any:
     return None if isinstance(value, str) else type(value)()
 
 
+def _is_foreign(target: str) -> bool:
+    """Whether a `_target_` names a package that a pack lacks. An expression names an object of the config itself."""
+    return "." in target and not target.startswith("$@") and target.partition(".")[0] not in _IMPORTABLE
+
+
 def _problems(place: str, value: Any) -> Iterator[str]:
     if isinstance(value, dict | list):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from _problems(f"{place}#{key}", item)
     elif isinstance(value, str) and _PATH.search(value):
         yield f"{place} holds a path of this machine, which a pack must not. Remove it from the model's config."
-    elif place.endswith("#_target_") and "." in value and value.partition(".")[0] not in _IMPORTABLE:
+    elif place.endswith("#_target_") and _is_foreign(value):
         yield f"{place} is {value}, and a pack holds only sonocad's code. Move it into the sonocad package."

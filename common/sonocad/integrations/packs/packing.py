@@ -16,22 +16,22 @@ import yaml
 
 from sonocad import __version__
 from sonocad.bundle import Config
-from sonocad.bundle.locate import READY, SHIPPED
+from sonocad.bundle.locate import SHIPPED
 from sonocad.bundle.run_format import RECORD
 from sonocad.bundle.vendored import rename, retarget, sources, vendored_name, vendored_package
 from sonocad.bundle.weights import WEIGHTS
 from sonocad.errors import Refusal
-from sonocad.files import atomic_entries, file_digest, link_or_copy, read_json
+from sonocad.files import atomic_entries, link_or_copy, read_json
 from sonocad.integrations.packs import zoo
 from sonocad.integrations.packs.about import CREDITS, About, option
-from sonocad.integrations.packs.card import front_matter, sections, write_card
+from sonocad.integrations.packs.card import front_matter, write_card
 from sonocad.integrations.packs.configs import public_configs
 from sonocad.integrations.packs.figures import public_metrics
 from sonocad.integrations.packs.per_case import per_case_numbers
 from sonocad.integrations.public_settings import public_settings
 from sonocad.networks import Model
 from sonocad.report.methods import TEMPLATE, Method, template_file
-from sonocad.runs import trained_on
+from sonocad.runs.origins import describe_origins, is_pack, ready_model, sections
 from sonocad.runs.record import bundle_name, inert, read_record, trained_metadata
 from sonocad.screen.text import MODEL as TEXT_DETECTOR
 
@@ -45,10 +45,10 @@ _RECORDED = ("format", "bundle", "task", "outputs", "model", "seed", "sonocad", 
 
 def pack(config: Config, output: Path, about: About, *, overwrite: bool = False) -> Path:
     """Write the model of an inference config as the folder `output`/NAME, and as a zip beside it."""
-    ready = _ready_model(config.root)
+    ready = ready_model(config.root)
     about = about if about.name is not None else replace(about, name=bundle_name(config))
     problems = list(about.problems())
-    if _is_pack(config.folder):
+    if is_pack(config.folder):
         problems.append(f"{config.folder} is a pack already. Pass it on as it is, or pack the run that it came from.")
     given = [option(field) for field in CREDITS if getattr(about, field)]
     if ready and given:
@@ -56,7 +56,7 @@ def pack(config: Config, output: Path, about: About, *, overwrite: bool = False)
     if problems:
         raise Refusal(problems)
     folder, archive = output / str(about.name), output / f"{about.name}_v{about.version}.zip"
-    if folder.exists() and not _is_pack(folder):
+    if folder.exists() and not is_pack(folder):
         raise Refusal(f"{folder} exists, and is no pack. Give another folder, or another --name.")
     for path in folder, archive:
         if path.exists() and not overwrite:
@@ -77,17 +77,6 @@ def pack(config: Config, output: Path, about: About, *, overwrite: bool = False)
     return folder
 
 
-def _is_pack(folder: Path) -> bool:
-    """Tell a pack from a run that a pack's code has trained, which has that code too but also private files."""
-    return bool(vendored_package(folder)) and not (folder / trained_on.FILE).exists()
-
-
-def _ready_model(root: Path) -> Path | None:
-    """Find the ready model with these weights, however it was copied or renamed."""
-    own = (root / WEIGHTS).is_file() and file_digest(root / WEIGHTS)
-    return next((file.parents[1] for file in READY.glob(f"*/{WEIGHTS}") if file_digest(file) == own), None)
-
-
 def _files(config: Config, model: Model, about: About, ready: Path | None) -> dict[str, bytes]:
     """Make the content of each file of a pack. No folder is copied, so nothing else in the run can get in."""
     root, package, record = config.root, vendored_name(), read_record(config.root)
@@ -104,6 +93,8 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
     terms = (
         own.get("Data") or about.data_terms or ("None: no real scans." if record.get("only_simulated") else UNSTATED)
     )
+    origins = record.get("origins", [])
+    inherited = f"\n{describe_origins(origins)}\n" if origins else ""
     card = write_card(
         model,
         metrics,
@@ -118,12 +109,13 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
         region=config.region,
         download=config.content.get("backbone_sha256") and config["backbone"],
         fine_tuned=bool(record.get("started_from")),
+        starting_model=inherited,
         waivers=metadata["sonocad"]["waivers"],
     )
     texts = {
         "README.md": front_matter(model, apache=is_apache) + card,
         "docs/README.md": card,
-        "docs/data_license.txt": f"Source: {metadata['data_source'].strip()}\n\n{terms}\n",
+        "docs/data_license.txt": f"Source: {metadata['data_source'].strip()}\n\n{terms}\n{inherited}",
         "requirements.txt": "".join(f"{name}=={version}\n" for name, version in needs.items()),
         "configs/logging.conf": rename((shipped / "configs" / "logging.conf").read_text(encoding="utf-8"), package),
         "configs/metadata.json": _json(metadata),
@@ -131,7 +123,7 @@ def _files(config: Config, model: Model, about: About, ready: Path | None) -> di
         **{f"{package}/{path}": text for path, text in sources(package).items()},
     }
     if record:
-        public = {"settings": settings, "started_from": bool(record.get("started_from"))}
+        public = {"settings": settings, "started_from": bool(record.get("started_from")), "origins": origins}
         texts[str(RECORD)] = _json({key: record[key] for key in _RECORDED} | public)
     if metrics:
         texts["metrics.json"] = _json(metrics)

@@ -15,6 +15,7 @@ from sonocad.studies.generalist.features import Features
 from sonocad.studies.generalist.fusion import Evidence, Scores
 from sonocad.studies.generalist.model import Generalist, describe_scan
 from sonocad.studies.generalist.training_set import TrainingSet
+from sonocad.training.calibration import LEAST_TO_CALIBRATE
 
 INNER_FOLDS = 5
 SHAPE_WEIGHT = 3.0
@@ -24,8 +25,6 @@ SURROUNDINGS_WEIGHT = 0.5
 PENALTY, PENALTY_WITHOUT_OUTLINES = 2.0, 0.3
 MOST_MISSED_LESIONS, MOST_MISSED_POSITIVES = 0.075, 0.04
 """The shares of held-out scans that the threshold for "no lesion" may lose."""
-LEAST_TO_CALIBRATE = 10
-"""Scans of each class, below which an adapted model keeps the calibration of the one that it started from."""
 SCOPE_SCANS = 300
 
 

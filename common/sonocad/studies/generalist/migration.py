@@ -27,6 +27,10 @@ def _train(config: Content) -> Content:
     return _inference(config) | stages | {"optimizer": config["optimizer"] | {"lr": today["optimizer"]["lr"]}}
 
 
+def _metadata(metadata: Content) -> Content:
+    return metadata | {"sonocad": metadata["sonocad"] | {"adapts": True}}
+
+
 def _state(state: Content, network: Any) -> Content:
     """A format 1 model centres no tokens, has no scope or quality head, and calls no unfamiliar scan normal."""
     if "presence_thresholds" in state:
@@ -58,5 +62,5 @@ MIGRATION = Migration(
     },
     added={"train": _ADDED | {"structures": {}}, "inference": _ADDED, "evaluate": {"structures": {}}},
     state=_state,
-    files={"train": _train, "inference": _inference, "model": _inference},
+    files={"train": _train, "inference": _inference, "model": _inference, "metadata": _metadata},
 )
