@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from sonocad.audit import audit_cohort
-from sonocad.audit.page import MOST_PICTURES, write_page
+from sonocad.audit.page import MARK, MOST_PICTURES, OUTLINE, write_page
 from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, simulate_cohort
 from sonocad.errors import Refusal
 from sonocad.runs.trained_on import FILE, TrainedOn
@@ -67,13 +67,13 @@ def faulty(scans, tmp_path_factory):
 
 def test_every_planted_fault_is_found_and_the_page_names_no_one(faulty, tmp_path, caplog):
     with caplog.at_level(logging.INFO, "sonocad"):
-        errors = check(faulty, OPTIONS, json_file=tmp_path / "check.json", page=tmp_path / "check.html")
+        errors = check(faulty, OPTIONS, json_file=tmp_path / "check.json", page=tmp_path / "check.html")["errors"]
     found = read_json(tmp_path / "check.json")
-    assert errors == len(found["errors"])
+    assert errors == found["errors"]
     assert found["duplicates"] == [pair := ["secret0.png", "copy.png"]]
     assert by_kind(found["errors"]) == {
         "unreadable": ["broken.png", "gone.png"],
-        "unusable_row": ["secret4.png"],
+        "unusable_row": ["secret4.png", "secret5.png"],
         "blank": ["blank.png"],
         "patient_across_folds": ["secret1.png", "secret2.png"],
         "cannot_train": [],
@@ -85,13 +85,12 @@ def test_every_planted_fault_is_found_and_the_page_names_no_one(faulty, tmp_path
         "duplicates_across_patients": pair,
         "empty_mask": ["secret1.png"],
         "mask_on_normal": ["secret2.png"],
-        "full_mask": ["secret5.png"],
         "label_spelling": ["secret5.png"],
         "label_case": [],
         "unannotated": ["secret7.png"],
     }
     logged = "\n".join(caplog.messages)
-    assert f"{faulty}, row 2 (case-0001, label 'benign'); row 3 (case-0002, label 'malignant')" in logged
+    assert "row 2 (case-0001, secret0.png, label 'benign'); row 3 (case-0002, copy.png, label 'malignant')" in logged
     assert "'Benign', 'benign' count as 'benign'" in logged
     assert found["cases"][1].items() >= {"code": "case-0002", "image": "copy.png", "group": 0}.items()
     page = re.sub(r'"data:[^"]*"', "", (tmp_path / "check.html").read_text(encoding="utf-8"))
@@ -101,7 +100,7 @@ def test_every_planted_fault_is_found_and_the_page_names_no_one(faulty, tmp_path
 
 def test_a_sound_cohort_has_no_finding(tmp_path):
     table = simulate_cohort(tmp_path, patients=24, images_per_patient=2, shape=(48, 64))
-    assert check(table, OPTIONS, json_file=tmp_path / "check.json") == 0
+    assert check(table, OPTIONS, json_file=tmp_path / "check.json")["errors"] == []
     found = read_json(tmp_path / "check.json")
     assert found["errors"] == found["warnings"] == found["duplicates"] == []
 
@@ -173,3 +172,25 @@ def test_a_damaged_record_is_refused(tmp_path):
     (tmp_path / FILE).write_text('{"digests": [], "patients": [], "sketches": ["AAAA"]}')
     with pytest.raises(Refusal, match="damaged"):
         TrainedOn.read(tmp_path)
+
+
+def test_the_page_shows_a_masks_outline_and_boxes_the_calipers(scans, tmp_path):
+    pixels = scans[0][0].copy()
+    for x in 60, 340:
+        pixels[143:158, x] = pixels[150, x - 7 : x + 8] = 255
+    y, x = np.indices(pixels.shape)
+    Image.fromarray(pixels).save(tmp_path / "scan.png")
+    Image.fromarray(np.hypot(y - 150, x - 200) < 80).save(tmp_path / "disc.png")
+    table = write_rows(tmp_path / "cases.csv", [{"image": "scan.png", "mask": "disc.png"}])
+    write_page(tmp_path / "check.html", *audited(table))
+    page = (tmp_path / "check.html").read_text(encoding="utf-8")
+    picture = Image.open(io.BytesIO(base64.b64decode(re.search(r'jpeg;base64,([^"]*)', page)[1])))
+
+    def drawn_in(colour):
+        return np.argwhere(np.abs(np.asarray(picture, int) - colour).max(-1) < 60) * pixels.shape[1] / picture.width
+
+    assert "Marks: calipers" in page
+    radii = np.hypot(*(drawn_in(OUTLINE) - (150, 200)).T)
+    assert len(radii) > 100 and np.abs(radii - 80).max() < 5
+    distances = np.abs(drawn_in(MARK)[:, None] - [(150, 60), (150, 340)]).max(-1)
+    assert distances.min(0).max() < 20 and distances.min(1).max() < 25

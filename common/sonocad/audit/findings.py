@@ -47,6 +47,12 @@ def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
+def place(case: Case, *more: str) -> str:
+    """A case's row, code and file, for the owner of the data."""
+    name = "" if case.where == str(case.image) else case.name
+    return f"{case.where} ({', '.join(filter(None, (case.code, name, *more)))})"
+
+
 def _about(
     cases: Sequence[Case],
     groups: Iterable[Sequence[int]],
@@ -58,12 +64,12 @@ def _about(
 ) -> Iterator[Finding]:
     """A finding about groups of rows, if there are any. `public` takes their number, and `show` names a column."""
 
-    def place(case: Case) -> str:
+    def shown(case: Case) -> str:
         value = getattr(case, show, None)
-        return f"{case.where} ({case.code}{'' if value is None else f', {show} {value!r}'})"
+        return place(case) if value is None else place(case, f"{show} {value!r}")
 
     def line(group: Sequence[int]) -> str:
-        first, *others = (place(cases[index]) for index in group)
+        first, *others = (shown(cases[index]) for index in group)
         table = cases[group[0]].where.rpartition(", row ")[0]
         return "; ".join([first, *(other.removeprefix(f"{table}, ") for other in others)])
 
@@ -87,7 +93,7 @@ def of_files(cohort: Cohort, surveys: Sequence[Survey]) -> Iterator[Finding]:
     ):
         rows = [index for index, case in enumerate(cases) if case.fault and bool(surveys[index].shape) == opened]
         if rows:
-            details = tuple(f"{cases[index].where} ({cases[index].code}): {cases[index].fault}" for index in rows)
+            details = tuple(f"{place(cases[index])}: {cases[index].fault}" for index in rows)
             public = f"{counted(len(rows), 'scan')} {what}."
             yield Finding(severity="error", kind=kind, public=public, details=details, groups=[[row] for row in rows])
     blank = ([index] for index, survey in enumerate(surveys) if survey.blank)

@@ -30,7 +30,7 @@ def check(
             from sonocad.cohort import DataOptions
             from sonocad.workflows.check import check
         options = DataOptions.from_settings(table())
-        return check(data, options, json_file=json_file, page=page, overwrite=overwrite)
+        return len(check(data, options, json_file=json_file, page=page, overwrite=overwrite)["errors"])
 
     run(f"checking {data}", job)
 

@@ -62,9 +62,11 @@ def draw_overlay(
     overlay.paste(scan)
     for number, colour in enumerate(STRUCTURE_COLOURS[: len(structures) or 1], 1):
         if reference is not None:
-            _outline(overlay, reference == number, colour if structures else REFERENCE, width, dashed=bool(structures))
+            draw_outline(
+                overlay, reference == number, colour if structures else REFERENCE, width, dashed=bool(structures)
+            )
         if mask is not None:
-            _outline(overlay, mask == number, colour, width)
+            draw_outline(overlay, mask == number, colour, width)
     draw = ImageDraw.Draw(overlay)
     for corners, colour in (reference_box, REFERENCE), (box, PREDICTED):
         if corners:
@@ -78,7 +80,7 @@ def draw_overlay(
     return overlay
 
 
-def _outline(
+def draw_outline(
     picture: Image.Image, region: np.ndarray, colour: tuple[int, int, int], width: int, *, dashed: bool = False
 ) -> None:
     if not region.any():

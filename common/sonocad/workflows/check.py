@@ -10,7 +10,7 @@ from typing import Any
 
 from sonocad import __version__
 from sonocad.audit import Audit, Finding, audit_cohort
-from sonocad.audit.findings import counted
+from sonocad.audit.findings import counted, place
 from sonocad.audit.page import GENERATOR, write_page
 from sonocad.cohort import Case, Cohort, DataOptions, assign_folds, inspect_cohort, read_cohort, split_fold
 from sonocad.cohort.identifiers import spellings, without_zeros
@@ -33,8 +33,8 @@ def check(
     json_file: Path | None = None,
     page: Path | None = None,
     overwrite: bool = False,
-) -> int:
-    """Audit DATA. Returns the number of errors."""
+) -> dict[str, Any]:
+    """Audit DATA. Returns all that it found, as `json_file` has it."""
     cohort = read_cohort(data, options, quiet=True)
     problems = list(_output_problems(cohort, json_file, page, overwrite=overwrite))
     if problems:
@@ -47,16 +47,17 @@ def check(
     if options.images or cohort.source.is_dir():
         logger.info("%s", "\n".join(_join_table(cohort)))
     _log(cohort, audit)
+    found = _as_json(cohort, audit)
     if json_file:
-        write_json(json_file, _as_json(cohort, audit))
+        write_json(json_file, found)
         logger.info("Wrote %s, which lists every row and is private.", json_file)
     if page:
         shown = write_page(page, cohort.cases, audit)
         logger.info("Wrote %s.", page)
         if shown and not json_file:
-            key = (f"{case.code} {case.where.removeprefix(f'{cohort.source}, ')}" for case in shown)
-            logger.info("Its case codes stand for: %s.", "; ".join(key))
-    return len(audit.errors)
+            key = (f"  {case.code}  {case.name}{f' (row {_row(case)})' if _row(case) else ''}" for case in shown)
+            logger.info("Its case codes stand for these files:\n%s", "\n".join(key))
+    return found
 
 
 def _output_problems(cohort: Cohort, json_file: Path | None, page: Path | None, *, overwrite: bool) -> Iterator[str]:
@@ -96,7 +97,7 @@ def _of_training(cohort: Cohort) -> Iterator[Finding]:
             severity="warning",
             kind="unannotated",
             public=f"{counted(len(rows), 'scan')} with neither a label nor a mask, which training leaves out.",
-            details=tuple(f"{cohort.cases[row].where} ({cohort.cases[row].code})" for row in rows),
+            details=tuple(place(cohort.cases[row]) for row in rows),
             groups=[[row] for row in rows],
         )
     problems = []
