@@ -102,6 +102,8 @@ class Case:
     site: str | None = None
     date: str | None = None
     extra: dict[str, str] = field(default_factory=dict)
+    cells: Mapping[str, str] = field(default_factory=dict, compare=False)
+    """The row's other cells under their headers, both as the user wrote them, to be copied into predictions.csv."""
     fault: str | None = None
     """Why this row cannot be used."""
 

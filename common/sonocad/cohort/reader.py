@@ -2,12 +2,12 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sonocad.cohort.case import COLUMNS, JOIN_COLUMNS, Case, Cohort, DataOptions
+from sonocad.cohort.case import COLUMNS, IMAGE_FILE, JOIN_COLUMNS, Case, Cohort, DataOptions
 from sonocad.cohort.folder import read_class_folders, scans_in
 from sonocad.cohort.pacs.join import join
 from sonocad.cohort.pacs.pattern import Pattern
@@ -171,6 +171,9 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         )
         for number, cells in table.rows.items()
     ]
+    others = _other_columns(table.headers, named)
+    for case, cells in zip(cases, table.rows.values(), strict=True):
+        case.cells = {header: cells.get(key, "") for key, header in others.items()}
     cohort = Cohort(source=path, cases=cases, problems=problems, headers=table.headers)
     cohort.label_column = named.get("label", "label")
     if table.code_page:
@@ -186,6 +189,13 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         folder, pattern = Path(options.images), Pattern(options.pattern) if options.pattern else None
         join(cohort, folder, pattern=pattern, settled=settled, with_unreadable=not options.for_training)
     return cohort
+
+
+def _other_columns(headers: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:
+    """By their keys, the headers that predictions.csv does not have anyway. Paths go, as they fit only this table."""
+    paths = {column_key(named.get(ours, ours)) for ours in ("image", "mask")}
+    copied = {ours for ours in ("label", "patient", "fold", "frame") if column_key(named.get(ours, ours)) == ours}
+    return {column_key(header): header for header in headers if column_key(header) not in {*paths, *copied, IMAGE_FILE}}
 
 
 def _from_folder(folder: Path, options: DataOptions) -> Cohort:

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from sonocad.cohort import Case, Task
+from sonocad.cohort import Box, Case, Task
 from sonocad.cohort.case import Region
 from sonocad.evaluation import score_outline
 from sonocad.evaluation.size import ellipse_circumference, lesion_size
-from sonocad.images import load_image, write_mask, write_volume_mask
+from sonocad.images import Scan, load_image, write_mask, write_volume_mask
 from sonocad.inference import Prediction
 from sonocad.report.overlay import draw_overlay
 from sonocad.report.png import write_png
@@ -35,47 +36,25 @@ class CaseFiles:
         if not maps and prediction.detections is None:
             return
         scan = load_image(case.image, case.frame)
-        note = simulation_note(model=self.task.simulated, scan=case.simulated)
-        mask = reference = None
+        reference = None
         if "mask" in maps:
             whole = maps["mask"]
             mask = whole[case.frame] if whole.ndim == 3 else whole
             spacing = scan.header.spacing_with(case.spacing_mm)
-            for own, region in prediction.targets(whole):
-                _measure(own, region, spacing, maps.get("window"))
+            measure_sizes(prediction, maps, spacing)
             if self.score and case.has_mask:
                 reference, roi = reference_mask(case, scan), case.inputs(region=self.region).get("roi")
                 volume = reference_volume(case, scan) if whole.ndim == 3 else None
                 score_outline(
                     prediction, *((mask, reference) if volume is None else (whole, volume)), roi=roi, spacing=spacing
                 )
-        overlay = draw_overlay(
-            redact(scan.display(), region=scan.header.region),
-            mask=mask,
-            reference=reference,
-            box=prediction.box,
-            box_score=prediction.box_score,
-            reference_box=case.target_box if self.score and prediction.detections is not None else None,
-            heat=maps.get("heat"),
-            structures=[_with_size(name, own) for name, own in prediction.structures.items()],
-            caption=self._caption(case, prediction),
-            note="; ".join(_warnings(prediction, note)),
-        )
+        reference_box = case.target_box if self.score and prediction.detections is not None else None
+        overlay = annotate(scan, case, prediction, maps, self.task, reference=reference, reference_box=reference_box)
         # Written last, so that a case that fails above leaves no files.
         if "mask" in maps:
-            self._write_mask(case, prediction, whole, simulated=bool(note))
+            self._write_mask(case, prediction, whole, simulated=self.task.simulated or case.simulated)
         (self.folder / overlay_path(case)).parent.mkdir(parents=True, exist_ok=True)
         write_png(self.folder / overlay_path(case), overlay)
-
-    def _caption(self, case: Case, prediction: Prediction) -> str:
-        caption = case.code
-        if prediction.probabilities and prediction.predicted:
-            probability = prediction.probabilities[self.task.classes.index(prediction.predicted)]
-            caption += f": {prediction.predicted} (p = {probability:.2f})"
-        caption = _with_size(caption, prediction)
-        if prediction.region:
-            caption += f", from the {prediction.region}"
-        return caption
 
     def _write_mask(self, case: Case, prediction: Prediction, mask: np.ndarray, *, simulated: bool) -> None:
         prediction.mask_file = f"masks/{case.code}.{'nii.gz' if mask.ndim == 3 else 'png'}"
@@ -84,6 +63,49 @@ class CaseFiles:
             write_volume_mask(path, mask, image=case.image)
         else:
             write_mask(path, mask, simulated=simulated, numbered=bool(prediction.structures))
+
+
+def annotate(
+    scan: Scan,
+    case: Case,
+    prediction: Prediction,
+    maps: Mapping[str, np.ndarray],
+    task: Task,
+    *,
+    reference: np.ndarray | None = None,
+    reference_box: Box | None = None,
+) -> Image.Image:
+    """Draw a prediction on its scan, whose text and screen are blacked out."""
+    mask = maps.get("mask")
+    return draw_overlay(
+        redact(scan.display(), region=scan.header.region),
+        mask=mask[case.frame] if mask is not None and mask.ndim == 3 else mask,
+        reference=reference,
+        box=prediction.box,
+        box_score=prediction.box_score,
+        reference_box=reference_box,
+        heat=maps.get("heat"),
+        structures=[_with_size(name, own) for name, own in prediction.structures.items()],
+        caption=_caption(case, prediction, task),
+        note="; ".join(_warnings(prediction, simulation_note(model=task.simulated, scan=case.simulated))),
+    )
+
+
+def measure_sizes(prediction: Prediction, maps: Mapping[str, np.ndarray], spacing: tuple[float, ...] | None) -> None:
+    """Fill in the sizes of the predicted mask, or of each structure in it."""
+    for own, region in prediction.targets(maps["mask"]):
+        _measure(own, region, spacing, maps.get("window"))
+
+
+def _caption(case: Case, prediction: Prediction, task: Task) -> str:
+    caption = case.code
+    if prediction.probabilities and prediction.predicted:
+        probability = prediction.probabilities[task.classes.index(prediction.predicted)]
+        caption += f": {prediction.predicted} (p = {probability:.2f})"
+    caption = _with_size(caption, prediction)
+    if prediction.region:
+        caption += f", from the {prediction.region}"
+    return caption
 
 
 def _with_size(text: str, prediction: Prediction) -> str:

@@ -1,12 +1,13 @@
 """predictions.csv and cines.csv, the user's private tables of results."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sonocad.cohort import Case
 from sonocad.cohort.case import IMAGE_FILE
+from sonocad.cohort.tables.table import column_key
 from sonocad.csv_file import write_csv
 from sonocad.inference import Prediction, Reading
 from sonocad.networks import Model
@@ -43,6 +44,7 @@ def write_predictions(
             "quality": prediction.quality and round(prediction.quality, 3),
             "region": prediction.region,
             **_sizes(prediction, task.structures),
+            **_dice(prediction, task.structures),
             "dicom_seg": prediction.seg_file,
             "dicom_sr": prediction.sr_file,
             "label": case.label,
@@ -55,7 +57,8 @@ def write_predictions(
         }
         for case, prediction in zip(cases, predictions, strict=True)
     ]
-    _write(path, rows)
+    theirs = _own_names(dict.fromkeys(header for case in cases for header in case.cells), ours=rows[0])
+    _write(path, rows, {name: [case.cells.get(header) for case in cases] for header, name in theirs.items()})
 
 
 def write_cines(path: Path, cines: Sequence[Reading], *, model: Model) -> None:
@@ -78,7 +81,7 @@ def write_cines(path: Path, cines: Sequence[Reading], *, model: Model) -> None:
                 "note": simulation_note(model=cine.task.simulated, scan=cine.first.simulated),
             }
         )
-    _write(path, rows)
+    _write(path, rows, {})
 
 
 def _classes(model: Model) -> tuple[str, ...]:
@@ -100,7 +103,26 @@ def _sizes(prediction: Prediction, structures: Sequence[str]) -> dict[str, float
     }
 
 
-def _write(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    optional = _WHERE_KNOWN | {name for name in rows[0] if name.startswith(tuple(_SIZES))}
-    columns = [name for name in rows[0] if name not in optional or any(row[name] is not None for row in rows)]
-    write_csv(path, [columns, *([row[name] for name in columns] for row in rows)])
+def _dice(prediction: Prediction, structures: Sequence[str]) -> dict[str, float | None]:
+    each = {f"dice_{name}": prediction.structures.get(name, Prediction()).dice for name in structures}
+    return {"dice": prediction.dice, **each}
+
+
+def _own_names(headers: Iterable[str], *, ours: Iterable[str]) -> dict[str, str]:
+    """The name for each of the user's columns: its header, after `input_` if it could be taken for one of ours."""
+    taken, names = set(map(column_key, ours)), {}
+    for header in headers:
+        name = header
+        while column_key(name) in taken or column_key(name).startswith("p_"):
+            name = f"input_{name}"
+        taken.add(column_key(name))
+        names[header] = name
+    return names
+
+
+def _write(path: Path, rows: Sequence[dict[str, Any]], theirs: Mapping[str, Sequence[str | None]]) -> None:
+    """Write our `rows` without the optional columns that are empty, and then the user's own columns."""
+    optional = _WHERE_KNOWN | {name for name in rows[0] if name.startswith((*_SIZES, "dice"))}
+    ours = {name: [row[name] for row in rows] for name in rows[0]}
+    columns = {name: cells for name, cells in ours.items() if name not in optional or set(cells) != {None}}
+    write_csv(path, [[*columns, *theirs], *zip(*columns.values(), *theirs.values(), strict=True)])
