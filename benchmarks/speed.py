@@ -17,10 +17,9 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 JOBS = ("one", "predict", "check", "train")
-SCANS = 200
 
 
-def arguments(job: str, data: Path, folder: Path, release: Path) -> list[str | Path]:
+def arguments(job: str, data: Path, folder: Path, release: Path, scans: int) -> list[str | Path]:
     output = folder / "output"
     if job == "check":
         return ["check", data / "mmotu" / "cases.csv"]
@@ -30,19 +29,19 @@ def arguments(job: str, data: Path, folder: Path, release: Path) -> list[str | P
     with (data / "bus_uclm" / "cases.csv").open(encoding="utf-8") as stream:
         images = [str(data / "bus_uclm" / row["image"]) for row in csv.DictReader(stream)]
     model = release / "common" / "sonocad" / "ready" / "breast-lesion"
-    return ["predict", model, *images[: 1 if job == "one" else SCANS], "-o", output]
+    return ["predict", model, *images[: 1 if job == "one" else scans], "-o", output]
 
 
-def measure(
-    job: str, data: Path, folder: Path, checkout: Path, release: Path, environment: dict[str, str]
-) -> dict[str, Any]:
+def measure(job: str, folder: Path, checkout: Path, environment: dict[str, str], options: Any) -> dict[str, Any]:
     result = folder / "result.json"
     if not result.is_file():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        if job == "one":  # The first start also compiles and converts, which a user meets only once.
-            run(arguments(job, data, folder / "first", release), checkout, environment, folder / "first.log")
-        result.write_text(json.dumps(run(arguments(job, data, folder, release), checkout, environment, folder / "log")))
+        # The first start also compiles and converts, which a user meets only once.
+        first = arguments("one", options.data, folder / "first", options.release, 1)
+        run(first, checkout, environment, folder / "first.log")
+        command = arguments(job, options.data, folder, options.release, options.scans)
+        result.write_text(json.dumps(run(command, checkout, environment, folder / "log")))
         shutil.rmtree(folder / "features", ignore_errors=True)
     return json.loads(result.read_text())
 
@@ -72,6 +71,7 @@ def main() -> None:
         parser.add_argument(name, type=lambda text: Path(text).resolve())
     parser.add_argument("jobs", nargs="*", default=JOBS, help=", ".join(JOBS))
     parser.add_argument("--avx2", action="store_true", help="hide all that is newer than AVX2 from both sides")
+    parser.add_argument("--scans", type=int, default=200, help="how many scans to predict")
     parser.add_argument("--sides", nargs="+", default=["release", "current"])
     options = parser.parse_args()
     options.work.mkdir(parents=True, exist_ok=True)
@@ -82,8 +82,7 @@ def main() -> None:
     for job in options.jobs:
         name = f"{job}-avx2" if options.avx2 else job
         results = [
-            measure(job, options.data, options.work / side / name, checkouts[side], options.release, environment)
-            for side in options.sides
+            measure(job, options.work / side / name, checkouts[side], environment, options) for side in options.sides
         ]
         costs = "; ".join(f"{result['seconds']:.1f} s, {result['gigabytes']:.2f} GB" for result in results)
         print(f"{name}: {costs}; ratio {results[0]['seconds'] / results[-1]['seconds']:.2f}", flush=True)
