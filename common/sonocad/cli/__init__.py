@@ -9,13 +9,14 @@ from typing import Annotated
 import typer
 
 from sonocad import __version__
-from sonocad.cli import cohort, label, predict, results, sharing, training
+from sonocad.cli import cohort, examples, label, listing, predict, results, sharing, training
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for module in training, cohort, predict, results, label, sharing:
+for module in training, cohort, predict, results, label, sharing, listing:
     for command in module.COMMANDS:
-        # Click would cut the summary off at the end of the line.
-        app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
+        name = command.__name__.rstrip("_")
+        summary = (command.__doc__ or "").partition("\n")[0]  # Click would cut it off at the end of the line.
+        app.command(name, short_help=summary, epilog=examples.epilog(name))(command)
 
 
 def _show_version(asked: bool) -> None:
@@ -29,6 +30,8 @@ def _about(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Diagnostic models from ultrasound and MR scans. Research software, not a medical device.
+
+    `sonocad COMMAND --help` gives a command's options and an example.
 
     Exit status 0: done. 1: finished, but some inputs failed. 2: refused.
     """
