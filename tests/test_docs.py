@@ -64,6 +64,7 @@ def desk(tmp_path_factory):
         pixels = np.asarray(Image.open(row["image"]).convert("L"))
         scan = dicom(desk / "export" / f"IM{number}", f"{number}", "20210331", pixels=pixels, Laterality="L")
     shutil.copy(scan, desk / "scan.dcm")
+    shutil.copy(row["image"], desk / "scan.png")
     sheet = openpyxl.Workbook()
     for row in ["MRN", "Laterality", "Diagnosis"], *([number, "left", row["label"]] for number, row in enumerate(rows)):
         sheet.active.append(row)
@@ -111,6 +112,14 @@ def test_the_manuals_commands_work(desk, monkeypatch):
             run_monai(words)
     for folder in "predictions", "answers", "bundles/gss/eval/predictions", "runs/paper":
         assert Path(folder, "predictions.csv").is_file()
+
+
+@pytest.mark.xdist_group("manual")
+def test_the_manuals_python_works(desk, monkeypatch):
+    monkeypatch.chdir(desk)
+    names = {}
+    exec("\n".join(blocks(ROOT / "docs" / "python.md", "python")), names)
+    assert len(names["results"]) == 3 and names["external"].report.is_file()
 
 
 @pytest.mark.parametrize("page", STUDIES, ids=lambda page: page.parents[1].name)

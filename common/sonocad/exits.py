@@ -36,6 +36,18 @@ def exit_status(job: Callable[[], int]) -> int:
 
 
 @contextmanager
+def plain_errors() -> Iterator[None]:
+    """For a Python caller: raise the error that a command would print, without the wrappers of libraries."""
+    try:
+        yield
+    except Exception as error:
+        known = _explained(error)
+        if known is None or known is error:
+            raise
+        raise known from None
+
+
+@contextmanager
 def _noting_signals() -> Iterator[list[int]]:
     """Make a scheduler's SIGTERM end a job as Ctrl-C does."""
     received: list[int] = []

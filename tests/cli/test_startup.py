@@ -27,6 +27,19 @@ from monai.apps.detection.networks.retinanet_detector import Matcher
 assert Matcher(0.5, 0.4).high_threshold == 0.5  # from deep inside a deferred package
 """
 
+INTERFACE = """
+import gc, sys
+hooks, frozen = list(sys.meta_path), gc.get_freeze_count()
+import sonocad
+assert {name for name in sys.modules if name.startswith("sonocad")} == {"sonocad", "sonocad.errors"}
+try:
+    sonocad.train("gss", "absent.csv", "out", epohcs=5)
+except sonocad.Refusal as refusal:
+    print(refusal)
+assert not {"numpy", "torch", "typer", "sonocad.cli"} & sys.modules.keys()
+assert sys.meta_path == hooks and gc.isenabled() and gc.get_freeze_count() == frozen
+"""
+
 
 def python(code, *arguments, cwd=None):
     result = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True, cwd=cwd)
@@ -58,3 +71,7 @@ def test_a_bad_name_or_setting_is_refused_before_the_data_and_the_slow_imports(c
 
 def test_monais_optional_libraries_wait_until_it_uses_them():
     python(DEFER)
+
+
+def test_the_python_interface_starts_at_once_and_leaves_the_process_as_it_is(tmp_path):
+    assert "Did you mean 'epochs'?" in python(INTERFACE, cwd=tmp_path).stdout

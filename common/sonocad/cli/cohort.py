@@ -1,5 +1,6 @@
 """`check` and `features`, which need no model."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -26,11 +27,11 @@ def check(
     """Audit a cohort: broken files, duplicates, leaks between folds, burned-in marks and shortcuts."""
 
     def job() -> int:
-        with slow_imports(monai=False):
-            from sonocad.cohort import DataOptions
-            from sonocad.workflows.check import check
-        options = DataOptions.from_settings(table())
-        return len(check(data, options, json_file=json_file, page=page, overwrite=overwrite)["errors"])
+        from sonocad.workflows import jobs
+
+        importing = partial(slow_imports, monai=False)
+        found = jobs.check(data, table(), json_file=json_file, page=page, overwrite=overwrite, importing=importing)
+        return len(found["errors"])
 
     run(f"checking {data}", job)
 

@@ -2,6 +2,8 @@
 
 `import monai` imports each of MONAI's modules, and with them every optional library that is installed. Python's
 garbage collector meanwhile searches the new objects again and again, though all of them are there to stay.
+
+Both remedies change the whole process, so only a command may use them. The Python interface never imports this module.
 """
 
 import gc

@@ -20,6 +20,7 @@ from sonocad.errors import ImageError, Refusal
 from sonocad.images import read_header
 from sonocad.images.load import frame_index
 from sonocad.images.masks import drawn_frame
+from sonocad.in_memory import content_of, in_memory
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,7 @@ def read_cohort(
             names only where this table has such columns. Its sheet, its folder of images and its pattern never apply.
         quiet: The caller reports `unmatched` itself.
     """
-    if not data.exists():
+    if not _exists(data):
         raise Refusal(f"{data} does not exist. Give a CSV or xlsx table, or a folder of scans.")
     if options.pattern and not options.images:
         raise Refusal("--pattern says how to read the paths under --images. Add --images with the folder of the scans.")
@@ -46,7 +47,7 @@ def read_cohort(
     table = data / TABLE_NAME if data.is_dir() else data
     if table.is_file() and table.suffix.lower() not in TABLE_SUFFIXES:
         raise Refusal(f"{data} is not a table. Give a CSV or xlsx file, or a folder of scans.")
-    cohort = _from_table(table, options, usual) if table.is_file() else _from_folder(data, options)
+    cohort = _from_table(table, options, usual) if is_table(table) else _from_folder(data, options)
     if not cohort.cases:
         problem = f"{cohort.source} holds no scans. See the manual's page on data for the three layouts."
         raise Refusal([problem, *map(str, cohort.unmatched)])
@@ -74,7 +75,7 @@ def read_inputs(
     cases: list[Case] = []
     problems: list[str] = []
     for path in inputs:
-        if (path / TABLE_NAME).is_file() or (path.is_file() and path.suffix.lower() in TABLE_SUFFIXES):
+        if is_table(path / TABLE_NAME) or is_table(path):
             cohort = read_cohort(path, replace(options, for_training=False), usual=usual)
             cases += cohort.cases
             problems += cohort.problems
@@ -95,11 +96,21 @@ def read_inputs(
             problems += [] if images else [f"{path} holds no scans. Give an image, a table or another folder."]
         else:
             cases.append(Case(name=str(path), image=path, where=str(path)))
-    if not any(path.exists() for path in inputs):
+    if not any(map(_exists, inputs)):
         problems += [f"{path} does not exist. Give an image, a folder or a table." for path in inputs]
     if problems:
         raise Refusal(problems)
     return [frame for case in cases for frame in _frames(case, options.whole_volumes)]
+
+
+def is_table(path: Path) -> bool:
+    if in_memory(path):
+        return isinstance(content_of(path), list)
+    return path.is_file() and path.suffix.lower() in TABLE_SUFFIXES
+
+
+def _exists(path: Path) -> bool:
+    return in_memory(path) or path.exists()
 
 
 def unlisted_scans(folder: Path, cases: Sequence[Case]) -> dict[Path, list[Path]]:

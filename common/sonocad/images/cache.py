@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from sonocad.errors import ImageError
 from sonocad.images.faults import reading
 from sonocad.images.formats import visible_entries
+from sonocad.in_memory import in_memory
 
 T = TypeVar("T")
 
@@ -34,6 +35,8 @@ def cached_by_file(*, entries: int) -> Callable[[Callable[..., T]], Callable[...
 
         def call(path: Path, *arguments: Any) -> T:
             with reading(path):  # which also makes threads take turns
+                if in_memory(path):
+                    return function(path, *arguments)
                 stats = [file.stat() for file in (visible_entries(path) if path.is_dir() else [path])]
                 if any(abs(time.time_ns() - t) < _SETTLED_NS for s in stats for t in (s.st_mtime_ns, s.st_ctime_ns)):
                     return function(path, *arguments)

@@ -6,12 +6,13 @@ from types import ModuleType
 
 import numpy as np
 
-from sonocad.images import dicom, nifti, nrrd, raster, video
+from sonocad.images import arrays, dicom, nifti, nrrd, raster, video
 from sonocad.images.cache import cached_by_file
 from sonocad.images.faults import Unusable, reading
 from sonocad.images.formats import format_of
 from sonocad.images.header import MIN_SIDE, Header
 from sonocad.images.scan import Decoded, Scan, Volume
+from sonocad.in_memory import in_memory
 
 _READERS = {"raster": raster, "dicom": dicom, "nifti": nifti, "nrrd": nrrd, "metaimage": nrrd, "video": video}
 
@@ -83,6 +84,8 @@ def frame_index(frame: int | None, frames: int) -> int:
 
 
 def _reader(path: Path) -> ModuleType:
+    if in_memory(path):
+        return arrays
     if path.is_dir():
         return dicom
     if path.stat().st_size == 0:

@@ -47,7 +47,7 @@ def decode(path: Path) -> Decoded:
             if _shape(image) != header.shape:
                 raise Unusable("has pages of different sizes; save each page as a file of its own")
             page = image if turn is None else image.transpose(turn)
-            pixels, alpha = _flatten(page)
+            pixels, alpha = flatten(page)
             pages.append(pixels)
         stack = np.stack(np.broadcast_arrays(*pages))  # grey pages may sit among colour ones
         still = header.frames == 1
@@ -135,7 +135,7 @@ def _shape(image: Image.Image) -> tuple[int, int]:
     return (columns, rows) if _orientation(image) in (5, 6, 7, 8) else (rows, columns)
 
 
-def _flatten(page: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
+def flatten(page: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
     """The page on black as (row, column, channel), and its opacity if it has any."""
     if page.mode.startswith(("I", "F")):
         return np.asarray(page)[..., None], None

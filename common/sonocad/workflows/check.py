@@ -55,7 +55,9 @@ def check(
         shown = write_page(page, cohort.cases, audit)
         logger.info("Wrote %s.", page)
         if shown and not json_file:
-            key = (f"  {case.code}  {case.name}{f' (row {_row(case)})' if _row(case) else ''}" for case in shown)
+            key = (
+                f"  {case.code}  {case.name}{'' if _row(case) is None else f' (row {_row(case)})'}" for case in shown
+            )
             logger.info("Its case codes stand for these files:\n%s", "\n".join(key))
     return found
 
@@ -143,12 +145,12 @@ def _join_table(cohort: Cohort) -> Iterator[str]:
     """The lines of a table that shows which row, label and mask each file was given. It is private."""
     rows = [("File", "Row", "Patient", "Label", "Mask")]
     for case in cohort.cases[:_MOST_JOINED]:
-        masks = " | ".join(mask.name for mask in case.masks)
-        rows.append((case.name, str(_row(case) or ""), case.patient or "", case.label or "", masks))
+        row, masks = _row(case), " | ".join(mask.name for mask in case.masks)
+        rows.append((case.name, "" if row is None else str(row), case.patient or "", case.label or "", masks))
     columns = [column for column in zip(*rows, strict=True) if any(column[1:])]
     widths = [max(map(len, column)) for column in columns]
-    for row in zip(*columns, strict=True):
-        yield "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+    for line in zip(*columns, strict=True):
+        yield "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True)).rstrip()
     if len(cohort.cases) > _MOST_JOINED:
         yield f"and {len(cohort.cases) - _MOST_JOINED:,} more, which --json lists"
 

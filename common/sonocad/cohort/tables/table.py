@@ -16,6 +16,7 @@ from sonocad.cohort.tables import workbook
 from sonocad.cohort.tables.grid import MAX_BYTES, MAX_COLUMNS, Row, TooLarge, filled_rows
 from sonocad.csv_file import from_text
 from sonocad.errors import Refusal
+from sonocad.in_memory import content_of, in_memory
 
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
@@ -60,7 +61,9 @@ def read_table(
     except (LookupError, ValueError):
         raise Refusal(f"--encoding {encoding!r} is not known. Give one such as cp1250, cp1253 or cp932.") from None
     try:
-        if suffix in _WORKBOOKS:
+        if in_memory(path):  # Its rows count from 0 below the header, as those of a DataFrame do.
+            rows, encoding = {number - 2: row for number, row in filled_rows(content_of(path))}, None
+        elif suffix in _WORKBOOKS:
             rows, encoding = _of_workbook(path, keys, sheet), None
         else:
             text, encoding = _decode(path, encoding)
