@@ -80,8 +80,7 @@ def mmotu(runs: Runs) -> None:
 
 
 def usgra(runs: Runs) -> None:
-    report(run := runs.fold_0("usgra", "--structure=nerve=1", "--structure=vessel=2"))
-    print(read_json(run / "metrics.json")["outlines"].get("structures"))
+    report(runs.fold_0("usgra", "--structure=nerve=1", "--structure=vessel=2"))
 
 
 def hc18(runs: Runs) -> None:
