@@ -3,7 +3,7 @@
 The parts are names, lesions and marks. DATA holds busi, busi_reference, mmotu, ddti and bus_uclm. READER is
 PP-OCRv6_rec_small.onnx, from the wheel of RapidOCR 3.10.0. FONT is wqy-microhei.ttc, from Debian's fonts-wqy-microhei.
 
-Figures are reported on fold 0, which neither the detector nor any threshold has seen. --tuning takes the other folds.
+Figures are reported on fold 0, on which the detector was not trained. --tuning takes the other folds.
 WORK gets sheets of pictures to look at: the names that kept the most ink, and the lesions that lost the most.
 """
 
@@ -67,7 +67,7 @@ def lesions() -> None:
     """Lesions that do have text on them count too, and are told from the others by eye, on the sheet."""
     worst, total = [], 0
     for name in SETS:
-        for row in sample(name)[: arguments.scans]:
+        for row in sample(name)[-arguments.scans :]:
             masks = [Image.open(arguments.data / name / file).convert("L") for file in row["mask"].split("|")]
             lesion = np.max([np.asarray(mask) for mask in masks], axis=0) > 127
             if not lesion.any():
@@ -119,7 +119,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--tuning", action="store_true")
     parser.add_argument("--names", type=int, default=500)
-    parser.add_argument("--scans", type=int, help="the most scans of each set whose lesions are measured")
+    parser.add_argument("--scans", type=int, default=0, help="the most scans of each set whose lesions are measured")
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     for chosen in arguments.parts:

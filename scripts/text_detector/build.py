@@ -4,6 +4,8 @@ DATA holds the public data sets named below. MODELS is the folder rapidocr/model
 FONTS holds the font files of Debian's fonts-liberation, fonts-freefont-ttf, fonts-terminus, fonts-unifont,
 fonts-wqy-zenhei and fonts-arphic-gbsn00lp. benchmarks/blanking.py reports on other fonts, and on fold 0, which is
 left out here. WORK keeps the labelled scans and the weights, so that the same command goes on after a stop.
+
+The shipped weights had their first 800 steps with fewer small scans and dotted lines, so a rebuild differs a little.
 """
 
 import argparse
@@ -63,7 +65,9 @@ def backgrounds(data: Path, models: Path) -> list[Background]:
 
 def batch(scans: list[Background], fonts: list[Path], step: int) -> tuple[torch.Tensor, torch.Tensor]:
     rng = np.random.default_rng(step)
-    examples = [example(scans[index], fonts, rng) for index in rng.integers(len(scans), size=BATCH)]
+    weights = np.array([2 if scan.is_small else 1 for scan in scans])
+    chosen = rng.choice(len(scans), BATCH, p=weights / weights.sum())
+    examples = [example(scans[index], fonts, rng) for index in chosen]
     pictures, targets = (torch.from_numpy(np.stack(own)) for own in zip(*examples, strict=True))
     return pictures.float().contiguous(memory_format=torch.channels_last), targets[:, None]
 
@@ -133,7 +137,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for folder in "data", "models", "fonts", "work":
         parser.add_argument(folder, type=Path)
-    parser.add_argument("--steps", type=int, default=800)
+    parser.add_argument("--steps", type=int, default=1300)
     arguments = parser.parse_args()
     arguments.work.mkdir(parents=True, exist_ok=True)
     if not (labelled := arguments.work / "backgrounds.pickle").exists():

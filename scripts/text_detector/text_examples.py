@@ -32,6 +32,11 @@ class Background:
     places: np.ndarray
     target: Image.Image
 
+    @property
+    def is_small(self) -> bool:
+        """Such a scan is searched at its own size, where its fine speckle and dotted lines look most like text."""
+        return self.picture.width * self.picture.height < 480**2
+
 
 def label_own_text(picture: Image.Image, detector: Any, reader: Reader) -> Image.Image:
     """The target for a real scan: what PP-OCR both detects and reads is text, and other long finds are unsure."""
@@ -68,7 +73,7 @@ def checked(background: Background) -> Background:
 
 def example(background: Background, fonts: Sequence[Path], rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """A (3, SIDE, SIDE) picture, and its target at an eighth of that size."""
-    scale = rng.uniform(0.55, 1.1)
+    scale = rng.uniform(0.85 if background.is_small else 0.55, 1.1)
     width, height = (round(SIDE / scale * rng.uniform(0.93, 1.07)) for _ in range(2))
     row, column = rng.choice(background.places)
     left = int(np.clip(column - width // 2, 0, max(0, background.picture.width - width)))
@@ -81,9 +86,9 @@ def example(background: Background, fonts: Sequence[Path], rng: np.random.Genera
         curve = (np.linspace(0, 1, 256) ** rng.uniform(0.65, 1.4) * 255 * rng.uniform(0.8, 1.3)).clip(0, 255)
         tint = rng.uniform(0.6, 1, 3) if rng.random() < 0.15 else np.ones(3)
         picture = picture.point(np.outer(tint, curve).astype(int).ravel().tolist())
-    if rng.random() < 0.3:
+    if rng.random() < 0.45:
         _draw_calipers(picture, fonts, rng)
-    for _ in range(rng.choice(4, p=(0.2, 0.35, 0.3, 0.15))):
+    for _ in range(rng.choice(4, p=(0.3, 0.35, 0.25, 0.1))):
         _draw_text(picture, target, fonts, scale, rng)
     if rng.random() < 0.5:
         picture.save(stream := io.BytesIO(), "JPEG", quality=int(rng.integers(50, 96)))
@@ -121,6 +126,9 @@ def _draw_text(
     shown_size = 7 * (3 if rng.random() < 0.88 else 8) ** rng.random()
     size = max(8, round(shown_size / scale))
     font, words = _font(file, size), _words(file, rng)
+    initials = rng.random() < 0.1
+    if initials:
+        words = "".join(rng.choice(list(string.ascii_uppercase), 2))
     label = Image.new("L", (round(font.getlength(words)) + 2 * size, 2 * size))
     draw = ImageDraw.Draw(label)
     draw.fontmode = "1" if rng.random() < 0.15 else "L"
@@ -144,7 +152,7 @@ def _draw_text(
     contrast = 22 * 8 ** (rng.random() ** 1.4)
     fitting = [level for level in under.mean() + np.array([contrast, -contrast]) if 0 <= level <= 255] or [255]
     colour: tuple[int, ...] = (int(fitting[-1] if rng.random() < 0.3 else fitting[0]),) * 3
-    if rng.random() < 0.15:
+    if initials or rng.random() < 0.15:
         colour = _COLOURS[rng.integers(len(_COLOURS))]
         if rng.random() < 0.2:
             picture.paste((int(rng.integers(60)),) * 3, corner, outline)
@@ -158,7 +166,7 @@ def _draw_text(
 def _draw_calipers(picture: Image.Image, fonts: Sequence[Path], rng: np.random.Generator) -> None:
     """These lie on lesions and name nobody, so they are not text, and nor are their numbers."""
     draw = ImageDraw.Draw(picture)
-    colour = _COLOURS[rng.integers(len(_COLOURS)) * rng.integers(2)]
+    colour = _COLOURS[rng.choice([0, 2, int(rng.integers(len(_COLOURS)))])]
     arm, width = int(rng.integers(3, 10)), int(rng.integers(1, 3))
     centre, reach = rng.uniform(0, picture.size), rng.uniform(12, 90)
     for number in range(1, rng.integers(2, 4)):
@@ -170,7 +178,11 @@ def _draw_calipers(picture: Image.Image, fonts: Sequence[Path], rng: np.random.G
             draw.text(
                 tuple(ends[0] + arm), str(number), colour, _font(fonts[int(rng.integers(len(fonts)))], 2 * arm + 4)
             )
-        if rng.random() < 0.6:
-            dots = int(np.hypot(*(ends[0] - ends[1])) / rng.uniform(5, 14))
-            for x, y in np.linspace(ends[0], ends[1], dots).astype(int):
-                draw.rectangle((x, y, x + width - 1, y + width - 1), colour)
+        if rng.random() < 0.8:
+            # Drawn large and shrunk, since on a reduced screen the dots are faint and soft.
+            dots = Image.new("L", (2 * picture.width, 2 * picture.height))
+            pen, opacity = ImageDraw.Draw(dots), int(rng.uniform(110, 255))
+            count = int(np.hypot(*(ends[0] - ends[1])) / (2.5 * 5 ** rng.random()))
+            for x, y in np.linspace(2 * ends[0], 2 * ends[1], count).astype(int):
+                pen.rectangle((x, y, x + 2 * width - 1, y + 2 * width - 1), opacity)
+            picture.paste(colour, mask=dots.reduce(2))

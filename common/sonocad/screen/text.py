@@ -19,7 +19,7 @@ _LEAST_SCALE = 2 / 3  # letters of 10 pixels are still found
 _LONGEST_SIDE = 1024  # above this, letters may be too large for the detector, and a smaller copy is searched too
 _TILE, _OVERLAP = 1536, 192  # which bound the memory
 _EDGE = 16  # rows
-_SURE, _LIKELY = 2.5, -3.0  # logits
+_SURE, _LIKELY = 3.0, -2.5  # logits
 
 
 def find_text(image: np.ndarray) -> np.ndarray:
