@@ -75,7 +75,7 @@ def fit(sets: Rows) -> scope.Scope:
         (rows.numpy() - mean) / scale, labels
     )
     weights = (fitted.coef_ / scale).T
-    tokens = rows[labels < kinds["brain_t1"], -scope.WIDTH :]
+    tokens = rows[torch.from_numpy(labels < kinds["brain_t1"]), -scope.WIDTH :]
     axes = torch.linalg.svd(tokens - tokens.mean(0), full_matrices=False).Vh[:COMPONENTS].T
     model = scope.Scope()
     model.store(weights=weights, bias=fitted.intercept_ - mean @ weights, mean=tokens.mean(0), axes=axes)

@@ -126,7 +126,7 @@ class FusionHead(ScoreHeads):
     @property
     def cohorts(self) -> list[ScoreHeads]:
         """The heads of the first training, then those of each adaptation. Training fits the last."""
-        return [self, *self.corrections]  # type: ignore[list-item]
+        return [self, *self.corrections]
 
     def forward(self, scores: Sequence[Scores], evidence: Evidence) -> tuple[torch.Tensor, torch.Tensor]:
         """Class logits, and the log-probabilities of no target and of one. `scores` are those of `cohorts`."""

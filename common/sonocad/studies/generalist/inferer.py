@@ -58,8 +58,8 @@ def predict(scan: PreparedScan, network: Generalist, extract: FeatureExtractor, 
         outputs["out_of_scope"] = network.scope(scope.describe_kind(kind)[None])[0]
     diagnosis, predicted, drawn = _decide(network, logits, float(presence[1].exp()), unfamiliar=unfamiliar)
     if not network.outlines:
-        heat = _relevance(features[0], network, predicted).numpy()
-        pasted = network.whole_views(scan, 1)[0].paste(heat, scan.pixels.shape)
+        relevance = _relevance(features[0], network, predicted).numpy()
+        pasted = network.whole_views(scan, 1)[0].paste(relevance, scan.pixels.shape)
         return outputs | diagnosis | {"heat": torch.from_numpy(pasted)[None]}
     heat = torch.from_numpy(expit(unmirror(maps)[:, 0].max(0)))[None]
     return outputs | diagnosis | _outlines(scan, network, candidates if drawn else [], odds) | {"heat": heat}

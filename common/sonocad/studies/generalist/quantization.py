@@ -111,8 +111,8 @@ def _smooth(linear: nn.Linear, inputs: torch.Tensor) -> tuple[torch.Tensor, torc
     # A channel that is quiet on the calibration views may not be so on a scan.
     extent = extent.clamp(min=0.3 * float(extent.median()))
     scale = (extent / (linear.weight.square().mean(0).sqrt() + 1e-5)).sqrt()
-    linear.bias += linear.weight @ mean
-    linear.weight *= scale
+    linear.bias.add_(linear.weight @ mean)
+    linear.weight.mul_(scale)
     return mean, scale
 
 
