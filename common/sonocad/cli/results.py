@@ -45,18 +45,24 @@ def evaluate(
 
 
 def compare(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs, or evaluations, on the same cases.")],
+    runs: Annotated[
+        list[Path],
+        typer.Argument(metavar="RUN...", help="Runs or evaluations on the same cases, or two readers' labels folders."),
+    ],
     output: Output,
     overwrite: Overwrite = False,
 ) -> None:
-    """Compare runs case by case, with paired intervals and corrected p-values."""
+    """Compare runs case by case, with paired intervals and corrected p-values, or two readers' labels."""
 
     def job() -> int:
         with slow_imports():
             from sonocad.workflows.compare import compare
+            from sonocad.workflows.readers import compare_readers, is_labels_folder
+        if any(map(is_labels_folder, runs)):
+            return compare_readers(runs, output, overwrite=overwrite)
         return compare(runs, output, overwrite=overwrite)
 
-    run(f"comparing {len(runs)} runs", job)
+    run(f"comparing {len(runs)} folders", job)
 
 
 COMMANDS = evaluate, compare

@@ -67,6 +67,10 @@ def _over_present(matrix: np.ndarray, numerators: np.ndarray, denominators: np.n
 
 def quadratic_kappa(matrix: np.ndarray, grades: np.ndarray) -> np.ndarray:
     """Cohen's kappa, with a disagreement weighted by the squared distance between the grades."""
-    penalty = np.subtract.outer(grades, grades) ** 2
+    return kappa(matrix, np.subtract.outer(grades, grades) ** 2)
+
+
+def kappa(matrix: np.ndarray, penalty: np.ndarray) -> np.ndarray:
+    """Cohen's kappa, with a `penalty` for each pair of classes."""
     chance = np.einsum("rt,rc,tc->r", matrix.sum(2), matrix.sum(1), penalty)
     return 1 - _ratio((matrix * penalty).sum((1, 2)) * matrix.sum((1, 2)), chance)

@@ -29,7 +29,7 @@ _FOLDERS = {
     "tables": tuple(f"{name}.csv" for name in ("cohort", "figures", "subgroups", "confusion", "differences")),
 }
 """What sonocad writes in each. Any other file there is the user's."""
-_RESULTS = ("predictions.csv", "cines.csv", "metrics.json", "scores.json", "report.html")
+_RESULTS = ("predictions.csv", "cines.csv", "readers.csv", "metrics.json", "scores.json", "report.html", "gallery.html")
 _GATE, _SECONDS_AT_THE_GATE = "gate.lock", 600
 
 

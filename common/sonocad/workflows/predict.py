@@ -18,6 +18,7 @@ from sonocad.integrations.dicom import Maker, export_dicom, missing_extra
 from sonocad.networks import Model
 from sonocad.progress import Progress, show_progress, subtask
 from sonocad.report import CaseFiles, write_cines, write_predictions
+from sonocad.report.gallery import GALLERY, write_gallery
 from sonocad.report.wording import UNFAMILIAR
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, bundle_name, recorded_options
@@ -64,6 +65,7 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         if cines:
             write_cines(output.staging / "cines.csv", cines, model=model)
         write_predictions(output.staging / "predictions.csv", cases, predictions, model=model)
+        write_gallery(output.staging, cases, predictions, model.task)
         simulated = model.task.simulated or all(case.simulated for case in cases)
         record: dict[str, Any] = {"positive": model.task.positive, "threshold": float(model.decision.threshold)}
         record["structures"] = list(model.task.structures)
@@ -83,6 +85,7 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
             "%d of %d scans seem to be %s; see `unfamiliar` in predictions.csv.", unfamiliar, len(cases), UNFAMILIAR
         )
     logger.info("Predictions for %s: %s", counted(len(cases), "image"), path / "predictions.csv")
+    logger.info("To look through them, open %s. It names your files, so keep it private.", path / GALLERY)
     _log_cines(cines)
     exported = {prediction.sr_file for prediction in predictions} - {None}
     if exported:

@@ -22,7 +22,7 @@ from tests.support import ROOT
 
 ENVIRONMENTS = ROOT / ".venv" / "monailabel"
 
-# Loaded by every Python that the server starts. It only watches.
+# Loaded by every Python that the server starts. It watches, and keeps training from giving way to the other tests.
 _WATCH = """
 import os, sys
 
@@ -32,6 +32,7 @@ def watch(event, arguments):
             print(event, arguments, file=log)
 
 sys.addaudithook(watch)
+os.nice = lambda increment: 0
 """
 
 

@@ -135,7 +135,8 @@ def test_the_table_keeps_earlier_annotations_under_the_corrections_and_survives_
     folder.table.unlink()
     Corrections(folder, studies, served)
     first, second = read_cohort(folder.table).cases
-    assert (first.label, second.label, second.box, second.extra) == ("benign", "malignant", None, {"age": "61"})
+    assert (first.label, second.label, second.box, second.extra["age"]) == ("benign", "malignant", None, "61")
+    assert (first.extra, second.extra["mask_origin"]) == ({"age": "61"}, "corrected")
     assert np.array_equal(read_mask(first.masks[0]), levels == 2)
     assert np.array_equal(read_mask(second.masks[0]), levels == 1)
     assert read_rows(folder.table)[0]["patient"] == "'=1+1"
@@ -194,7 +195,8 @@ def test_no_two_studies_are_downloaded_under_one_name_even_in_different_batches(
         (tmp_path / batch).mkdir()
         for name in "1.png", "a b.png", "a_b.png":
             shutil.copy(case.image, tmp_path / batch / name)
-        store = datastore.Datastore(LabelFolder(tmp_path / f"{batch}-labels"), tmp_path / batch, served)
+        (folder := LabelFolder(tmp_path / f"{batch}-labels")).set_up({})
+        store = datastore.Datastore(folder, tmp_path / batch, served)
         names += [store.get_image_info(key)["name"] for key in store.studies]
     assert len(set(names)) == 6
 

@@ -149,7 +149,7 @@ def test_a_diagnosis_is_saved_only_if_given_and_can_be_changed_alone(client, mad
     (file := tmp_path / "diagnosis.json").write_text(json.dumps({"diagnosis": "benign"}))
     client.save_label(key, str(file))
     assert first["label"] == ""
-    assert read_rows(made.labels / "labels.csv") == [first | {"label": "benign"}]
+    assert read_rows(made.labels / "labels.csv") == [first | {"label": "benign", "label_origin": "chosen"}]
 
 
 def test_bad_corrections_are_refused_with_the_reason(client, made, tmp_path):
@@ -239,7 +239,7 @@ def test_endpoints_outside_the_loop_are_closed(server):
     routes = (
         "GET /model/start, PUT /model/start, DELETE /model/start, PUT /session/, DELETE /datastore/image, "
         "PUT /datastore/image, GET /datastore/dataset, POST /infer/wsi/start, POST /batch/infer/start, "
-        "GET /proxy/dicom/x, GET /ohif/x, GET /logs/, POST /scoring/x, POST /reload, GET /, GET /docs"
+        "GET /proxy/dicom/x, GET /ohif/x, GET /logs/, POST /scoring/x, POST /reload, GET /docs"
     )
     for route in routes.split(", "):
         status, body = server.request(*route.split())

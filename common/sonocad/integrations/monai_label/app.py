@@ -3,37 +3,42 @@
 import logging
 import os
 import sys
+import threading
 import time
 import uuid
+import webbrowser
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from fastapi import HTTPException
 from monailabel.interfaces.app import MONAILabelApp
 
 from sonocad import __version__
 from sonocad.cohort import Case
-from sonocad.errors import Refusal
+from sonocad.errors import Refusal, SonocadError
 from sonocad.exits import exit_status
-from sonocad.files import file_digest, read_json
+from sonocad.files import file_digest
 from sonocad.images import read_header
-from sonocad.inference import Prediction
 from sonocad.integrations.monai_label.datastore import Datastore
-from sonocad.integrations.monai_label.exchange import check_upload, result_format, write_result
+from sonocad.integrations.monai_label.drafts import filled_box
+from sonocad.integrations.monai_label.exchange import check_upload, in_volume, mask_shape, result_format, write_result
+from sonocad.integrations.monai_label.first_model import train_first_model
 from sonocad.integrations.monai_label.folder import LabelFolder
 from sonocad.integrations.monai_label.guard import guard_server
-from sonocad.integrations.monai_label.regions import with_region
-from sonocad.integrations.monai_label.retrain import SUMMARY, retrain
+from sonocad.integrations.monai_label.models import OUTLINE, RETRAINED, START, Models
+from sonocad.integrations.monai_label.page.review import Review
+from sonocad.integrations.monai_label.page.routes import page_app
+from sonocad.integrations.monai_label.regions import with_clicks, with_region
+from sonocad.integrations.monai_label.retrain import retrain
+from sonocad.integrations.monai_label.run_lengths import to_runs
 from sonocad.integrations.monai_label.served import ServedModel
-from sonocad.integrations.monai_label.uncertainty import Ranking
 
 logger = logging.getLogger(__name__)
 
-START, RETRAINED, WITH_REGION = "start", "retrained", "-region"
+WITH_REGION = "-region"
 MOST_SECONDS_TO_RANK = 15
 _FAILED_TO_START = 3
 """uvicorn restarts a worker that ends with any other status."""
@@ -52,20 +57,22 @@ class SonocadApp(MONAILabelApp):
             _or_exit(lambda: self._serve(Path(studies), conf))
 
     def _serve(self, studies: Path, conf: Mapping[str, str]) -> None:
-        self._url = guard_server(conf.get("share"))
-        start = Path(self.folder.app["model"])
-        problems = self.folder.problems(model=start, studies=studies) if studies.is_dir() else []
+        guard, self._url = guard_server(conf.get("share"))
+        app = self.folder.app
+        start = Path(app["model"]) if app["model"] else None
+        problems = self.folder.problems(model=start, studies=studies) if studies.exists() else []
         if problems:
             raise Refusal(problems)
         self._lock = self.folder.claim()
-        self._models = {START: ServedModel(start)}
+        self._start = ServedModel(start) if start else None
+        self._models = Models(self.folder, self._start, unaided=app["unaided"])
         self._last_used = START
-        self._rankings: dict[str, Ranking] = {}
         self._handed_out: dict[str, float] = {}
         super().__init__(str(self.folder.path), str(studies), dict(conf), name="sonocad", version=__version__)
+        guard.page = page_app(self._datastore, Review(self._datastore.corrections, self._models, title=studies.name))
 
     def init_datastore(self) -> Datastore:
-        return Datastore(self.folder, Path(self.studies), self._models[START])
+        return Datastore(self.folder, Path(self.studies), self._start)
 
     def _load_sessions(self, load: bool = False) -> None:
         """Load no sessions, since their endpoints are closed."""
@@ -73,67 +80,77 @@ class SonocadApp(MONAILabelApp):
     def on_init_complete(self) -> None:
         logger.info("Whatever MONAI Label has printed above, requests from other web origins are refused.")
         total, table = len(self._datastore.studies), self.folder.table
-        logger.info("Serving %d studies at %s. Labels go to %s. Stop with Ctrl-C.", total, self._url, table)
+        logger.info(
+            "Serving %d studies at %s. Open that in a browser. Labels go to %s. Stop with Ctrl-C.",
+            total,
+            self._url,
+            table,
+        )
+        if self.conf.get("browser"):
+            threading.Timer(1, webbrowser.open, [self._url]).start()  # The socket opens once this has returned.
 
     def info(self) -> dict[str, Any]:
-        self._notice_retraining()
-        summary = self._models[RETRAINED].folder / SUMMARY if RETRAINED in self._models else None
+        self._models.notice_retraining()
+        segments = self._datastore.corrections.vocabulary.segments
+        models = {
+            name + suffix: _model_info(drafts.model, kind)
+            for name, drafts in self._models.drafts.items()
+            for suffix, kind in _kinds(drafts.model).items()
+        }
+        if OUTLINE in self._models.names:
+            about = {"description": "Outlines what a box holds, and takes clicks", "config": {}}
+            models[OUTLINE] = {"type": "deepgrow", "labels": segments, "classes": (), "dimension": 2, **about}
         return {
             "name": self.name,
             "description": "Research software, not a medical device.",
             "version": self.version,
-            "labels": list(self._models[START].segments),
-            "models": {
-                name + suffix: _model_info(model, kind)
-                for name, model in self._models.items()
-                for suffix, kind in _kinds(model).items()
-            },
+            "labels": list(segments),
+            "models": models,
             "trainers": {START: {"description": f"Train a new run, offered as `{RETRAINED}`", "config": {}}},
             "strategies": {name: {"description": text} for name, text in _STRATEGIES.items()},
             "scoring": {},
-            "train_stats": {START: read_json(summary) if summary and summary.is_file() else {}},
+            "train_stats": {START: self._models.summary},
             "datastore": self._datastore.status(),
         }
-
-    def _notice_retraining(self) -> None:
-        run, _ = self.folder.rounds()
-        if run and run not in (model.folder for model in self._models.values()):
-            try:
-                self._models[RETRAINED] = ServedModel(run)
-            except Refusal as refusal:  # The starting model can still serve.
-                logger.warning("%s", refusal)
-            if RETRAINED in self._rankings:
-                self._rankings.pop(RETRAINED).cancelled = True
 
     def infer(self, request: Mapping[str, Any], datastore: Any = None) -> dict[str, Any]:
         store: Datastore = self._datastore
         upload, outline = store.upload(request["image"]), store.upload(request.get("label"))
+        asked = request.get("result_extension")
         with store.answering(upload, outline):
             name = str(request["model"]).removesuffix(WITH_REGION)
-            if name not in self._models:
-                raise HTTPException(404, f"There is no such model. Ask for {' or '.join(self._models)}.")
+            if name not in self._models.names:
+                offered = " or ".join(self._models.names) or "none, since this reading is unaided"
+                raise HTTPException(404, f"There is no such model. Ask for {offered}.")
             model = self._models[name]
             case = _uploaded_case(upload) if upload else store.study(request["image"])
             if outline:
                 check_upload(outline)
                 case = replace(case, masks=(outline,), dotted=False, mask_value=None)
             if model.takes_region:
-                case = with_region(case, request, volumes=model.takes_volumes)
+                case = with_region(case, request, volumes=store.corrections.volumes)
+            if name == OUTLINE:
+                self._models.give_way()
+                case = with_clicks(case, request)
             prediction, mask = model.predict(case)
-            asked = request.get("result_extension")
             if mask is None and asked and model.draws:
-                mask = _filled_box(case, prediction)
+                mask = filled_box(case, prediction)
+            params = model.describe(case, prediction) | {"label_names": model.segments}
+            if mask is not None and asked == "runs":  # for the page
+                return {"file": None, "params": params | {"runs": to_runs(mask)}}
             file = None
             if mask is not None:
+                shape = mask_shape(case, volumes=store.corrections.volumes)
+                mask = in_volume(mask, shape, case.frame)
                 file = store.uploads / f"{uuid.uuid4().hex}{result_format(asked, case, mask)}"
                 write_result(file, mask, case, numbered=bool(model.task.structures))
-        self._last_used = name
+        if name != OUTLINE:
+            self._last_used = name
+        if not upload and mask is not None:
+            store.corrections.note_draft(case.name, model.folder.name, mask)
         if not upload and model.takes_region:
             store.last_regions[case.name] = case
-        return {
-            "file": file and str(file),
-            "params": model.describe(case, prediction) | {"label_names": model.segments},
-        }
+        return {"file": file and str(file), "params": params}
 
     def next_sample(self, request: Mapping[str, Any]) -> dict[str, Any]:
         """Choose the next study. Those that nobody was given come first, and among them those with no annotation."""
@@ -141,10 +158,14 @@ class SonocadApp(MONAILabelApp):
         strategy = str(request["strategy"])
         if strategy not in _STRATEGIES:
             raise HTTPException(404, f"There is no such strategy. Ask for {' or '.join(_STRATEGIES)}.")
-        model = self._models[self._last_used]
-        waiting = [case for key, case in store.studies.items() if key not in store.corrections.saved and not case.fault]
+        drafts = self._models.drafts.get(self._last_used) or self._models.drafts.get(RETRAINED)
+        model = drafts.model if drafts else None
+        waiting = [case for key, case in store.studies.items() if not (store.corrections.entry(key) or case.fault)]
         waiting.sort(key=lambda case: _annotated(case, model))
-        scores = self._scores(waiting) if strategy == "uncertain" else {}
+        scores = {}
+        if strategy == "uncertain" and drafts:
+            drafts.score_all(waiting, wait=MOST_SECONDS_TO_RANK)
+            scores = dict(drafts.scores)
 
         def urgency(case: Case) -> tuple[float, bool, float]:
             score = scores.get(case.name)
@@ -165,17 +186,20 @@ class SonocadApp(MONAILabelApp):
                 }
         return {}
 
-    def _scores(self, waiting: list[Case]) -> dict[str, float | None]:
-        """Give the uncertainties known so far, of the model last used. Only the first request waits for them."""
-        name = self._last_used
-        if name not in self._rankings:
-            self._rankings[name] = Ranking(self._models[name], waiting)
-            self._rankings[name].wait(MOST_SECONDS_TO_RANK)
-        return dict(self._rankings[name].scores)
-
     def train(self, request: Mapping[str, Any]) -> dict[str, Any]:
+        if hasattr(os, "nice"):
+            os.nice(10)  # The reader goes on meanwhile, and comes first.
         summary: dict[str, Any] = {}
-        _or_exit(lambda: summary.update(retrain(self.folder)))
+
+        def job() -> None:
+            self.folder.training_refusal.unlink(missing_ok=True)
+            try:
+                summary.update((retrain if self.folder.app["model"] else train_first_model)(self.folder))
+            except SonocadError as error:
+                self.folder.training_refusal.write_text(str(error), encoding="utf-8", errors="backslashreplace")
+                raise
+
+        _or_exit(job)
         return summary
 
 
@@ -212,13 +236,5 @@ def _uploaded_case(path: Path) -> Case:
     return Case(name="the uploaded file", image=path, where=str(path), frame=frame, simulated=header.simulated)
 
 
-def _annotated(case: Case, model: ServedModel) -> bool:
-    return bool(case.has_mask or case.box) if model.draws else bool(case.label)
-
-
-def _filled_box(case: Case, prediction: Prediction) -> np.ndarray:
-    """Draw a detection as a mask, which a viewer can correct. Training takes the box back from it."""
-    mask = np.zeros(read_header(case.image).shape, bool)
-    x0, y0, x1, y1 = prediction.box or (0, 0, 0, 0)
-    mask[y0:y1, x0:x1] = True
-    return mask
+def _annotated(case: Case, model: ServedModel | None) -> bool:
+    return bool(case.label) if model and not model.draws else bool(case.has_mask or case.box)

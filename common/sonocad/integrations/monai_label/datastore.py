@@ -15,11 +15,12 @@ from fastapi import HTTPException
 
 from sonocad.cohort import Case
 from sonocad.errors import Refusal, SonocadError
-from sonocad.integrations.monai_label.corrections import Corrections
+from sonocad.integrations.monai_label.corrections import Conflict, Corrections
 from sonocad.integrations.monai_label.exchange import write_view
 from sonocad.integrations.monai_label.folder import LabelFolder
+from sonocad.integrations.monai_label.page.edits import save_edit
 from sonocad.integrations.monai_label.served import ServedModel
-from sonocad.integrations.monai_label.studies import list_studies
+from sonocad.integrations.monai_label.studies import list_studies, without_annotations
 
 TAG = "final"
 _MOST_VIEWS = 32
@@ -28,8 +29,7 @@ _MOST_VIEWS = 32
 class Datastore:
     """Serves studies and saves labels. A client names a study by its key, which is never taken for a path."""
 
-    def __init__(self, folder: LabelFolder, studies: Path, model: ServedModel) -> None:
-        self.model = model
+    def __init__(self, folder: LabelFolder, studies: Path, model: ServedModel | None) -> None:
         self.uploads, self._views = folder.scratch / "uploads", folder.scratch / "views"
         shutil.rmtree(folder.scratch, ignore_errors=True)
         for scratch in self.uploads, self._views:
@@ -37,8 +37,11 @@ class Datastore:
         # MONAI Label puts uploads in the temporary folder. With one of our own, they can be told from other files.
         tempfile.tempdir = str(self.uploads)
         self._session = uuid.uuid4().hex
-        self.studies = list_studies(studies, model.config)
-        self.corrections = Corrections(folder, self.studies, model)
+        app = folder.app
+        self.studies = list_studies(studies, model.config if model else None, app["table"], app["folder_classes"])
+        if app["unaided"]:
+            self.studies = without_annotations(self.studies)
+        self.corrections = Corrections(folder, self.studies, model, reader=app["reader"])
         self.last_regions: dict[str, Case] = {}
         """Studies as they were last predicted, so that a correction keeps the region that it started from."""
 
@@ -57,6 +60,10 @@ class Datastore:
         """Turn a fault in the input into a response. MONAI Label removes uploads only after a success."""
         try:
             yield
+        except Conflict as conflict:
+            raise HTTPException(409, {"message": str(conflict), "revision": conflict.revision}) from None
+        except OSError as error:
+            raise HTTPException(507, f"The server cannot write to the labels folder ({error.strerror}).") from None
         except SonocadError as error:
             message = str(error)
             for upload in filter(None, uploads):
@@ -99,7 +106,7 @@ class Datastore:
             if case.fault:
                 raise Refusal(case.fault)
             if not path.is_file():
-                write_view(path, case, volumes=self.model.takes_volumes)
+                write_view(path, case, volumes=self.corrections.volumes)
         return str(path)
 
     def get_label_uri(self, key: str, tag: str) -> str:
@@ -121,7 +128,10 @@ class Datastore:
                 params, upload = _parse(upload), None
             if not isinstance(params, dict):
                 raise Refusal('The parameters must be a JSON object, such as {"diagnosis": "benign"}.')
-            self.corrections.save(case, upload, params)
+            if "annotation" in params:
+                save_edit(self.corrections, key, params)
+            else:
+                self.corrections.save(case, upload, params)
         self.last_regions.pop(key, None)
         return key
 

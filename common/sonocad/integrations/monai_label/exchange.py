@@ -34,6 +34,20 @@ def is_whole(case: Case, *, volumes: bool) -> bool:
     return volumes and read_header(case.image).kind == "volume"
 
 
+def mask_shape(case: Case, *, volumes: bool) -> tuple[int, ...]:
+    header = read_header(case.image)
+    return (header.frames, *header.shape) if is_whole(case, volumes=volumes) else header.shape
+
+
+def in_volume(mask: np.ndarray, shape: tuple[int, ...], frame: int | None) -> np.ndarray:
+    """Put one slice's mask into a volume of `shape` that is otherwise empty. Any other mask stays as it is."""
+    if mask.ndim >= len(shape):
+        return mask
+    whole = np.zeros(shape, mask.dtype)
+    whole[frame_index(frame, shape[0])] = mask
+    return whole
+
+
 def write_view(path: Path, case: Case, *, volumes: bool) -> None:
     """Write the study as NRRD, without any of its file's identifiers."""
     whole = is_whole(case, volumes=volumes)

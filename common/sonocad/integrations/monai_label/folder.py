@@ -1,5 +1,6 @@
 """The folder that holds all that labelling writes. MONAI Label knows it as the app's folder."""
 
+import hashlib
 import logging
 import threading
 import time
@@ -23,6 +24,7 @@ logger = logging.getLogger(__name__)
 
 RETRY_SECONDS = 1.0
 
+_APP_DEFAULTS: dict[str, Any] = {"table": {}, "folder_classes": [], "reader": None, "unaided": False}
 _MAIN = (
     '"""For `monailabel start_server --app` with this folder."""\n\n'
     "from sonocad.integrations.monai_label.app import SonocadApp\n"
@@ -56,8 +58,22 @@ class LabelFolder:
         return self.path / "corrections.json"
 
     @property
+    def vocabulary(self) -> Path:
+        return self.path / "vocabulary.json"
+
+    @property
+    def identity(self) -> str:
+        """Tells a browser's edits for this folder from those for another, served later at the same address."""
+        return hashlib.sha256(bytes(self.path)).hexdigest()[:16]
+
+    @property
     def scratch(self) -> Path:
         return self.path / ".scratch"
+
+    @property
+    def training_refusal(self) -> Path:
+        """Why the last training could not be done. MONAI Label may lose the last lines that a task prints."""
+        return self.scratch / "refusal.txt"
 
     @property
     def _app_file(self) -> Path:
@@ -65,13 +81,28 @@ class LabelFolder:
 
     @property
     def app(self) -> dict[str, Any]:
-        """The starting `model`, the `studies`, and the `overlays` and `settings` for retraining."""
-        if not self._app_file.is_file():
-            raise Refusal(f"{self.path} is not set up. Make it with `sonocad label MODEL --studies DIR --set-up-only`.")
-        return read_json(self._app_file)
+        """What `sonocad label` was given. The starting `model` may be None."""
+        if not self.is_set_up:
+            raise Refusal(f"{self.path} is not set up. Make it with `sonocad label --studies DATA --set-up-only`.")
+        return _APP_DEFAULTS | read_json(self._app_file)
+
+    @property
+    def is_set_up(self) -> bool:
+        return self._app_file.is_file()
 
     def read_corrections(self) -> dict[str, dict[str, Any]]:
         return read_json(self.corrections) if self.corrections.is_file() else {}
+
+    def unfinished_file(self, key: str) -> Path:
+        """Each study has its own file, so that saving a brush stroke takes no longer among thousands."""
+        return self.path / "unfinished" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.json"
+
+    def read_unfinished(self) -> dict[str, dict[str, Any]]:
+        return {entry["study"]: entry for entry in map(read_json, self.path.glob("unfinished/*.json"))}
+
+    def has_masks(self) -> bool:
+        entries = *self.read_corrections().values(), *self.read_unfinished().values()
+        return any(entry.get("mask") or entry.get("mask_origin") for entry in entries)
 
     def write_table(self, rows: Sequence[Sequence[object]]) -> None:
         """Replace labels.csv. Windows forbids that while Excel has it open, so it is then tried until it succeeds."""
@@ -106,7 +137,7 @@ class LabelFolder:
         """Give a problem if other scans have taken the names of corrected ones, as each day's `1.png` does."""
         changed = [
             key
-            for key, entry in self.read_corrections().items()
+            for key, entry in (self.read_unfinished() | self.read_corrections()).items()
             if key in studies and scan_digest(studies[key], volumes=volumes) not in (entry["scan"], None)
         ]
         if not changed:
@@ -116,22 +147,21 @@ class LabelFolder:
             "another folder with -o, or put the labelled scans back and give the new ones a subfolder."
         ]
 
-    def problems(self, *, model: Path, studies: Path) -> list[str]:
-        for other in studies, model:
+    def problems(self, *, model: Path | None, studies: Path) -> list[str]:
+        for other in filter(None, (studies, model)):
             if self.path.is_relative_to(other.resolve()):
                 return [f"The labels would go inside {other}, which is left as it is. Name another folder with -o."]
-        if not self._app_file.is_file():
+        if not self.is_set_up:
             taken = self.path.exists() and (self.path.is_file() or any(self.path.glob("[!.]*")))
             return [f"{self.path} holds other files. Name a new folder for the labels with -o."] if taken else []
         # Its table would lose the other folder's rows. A moved folder is fine.
         earlier = Path(self.app["studies"])
-        if earlier.is_dir() and not earlier.samefile(studies):
+        if earlier.exists() and not earlier.samefile(studies):
             return [f"{self.path} holds the labels of {earlier}. Name another folder with -o."]
         return []
 
-    def set_up(self, *, model: Path, studies: Path, overlays: Sequence[str], settings: Mapping[str, Any]) -> None:
+    def set_up(self, app: Mapping[str, Any]) -> None:
         lock = self.claim()
-        app = {"model": str(model), "studies": str(studies), "overlays": list(overlays), "settings": dict(settings)}
         write_json(self._app_file, app)
         (self.path / "main.py").write_text(_MAIN, encoding="utf-8")
         lock.release()

@@ -8,6 +8,7 @@ import secrets
 from urllib.parse import parse_qs
 
 import uvicorn
+from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -29,11 +30,21 @@ _OPEN = re.compile(
     r"|PUT /datastore/label/info"
     r"|POST /(infer|activelearning|train)/[\w-]+"
     r"|(POST|DELETE) /train/?"
+    r"|(GET|PUT) /page/\w+"
 )
+_PAGE_FILES = re.compile(r"GET /(page/\w+\.(js|css|svg))?")
+"""They hold no data, and the page needs them to ask for the password."""
+_HEADERS = {
+    "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cache-control": "no-store",  # or the browser would keep scans on its disk
+}
 
 
-def guard_server(share: str | None) -> str:
-    """Put the guard in front of the server that is starting, and give its URL.
+def guard_server(share: str | None) -> tuple["Guard", str]:
+    """Put the guard in front of the server that is starting, and give it with the server's URL.
 
     An app is made before uvicorn opens its socket, but is told nothing of it. So the server is looked up on the stack.
     """
@@ -46,8 +57,9 @@ def guard_server(share: str | None) -> str:
         logger.warning(
             "Listening on %s, not on %s. Other machines are served only with --share.", access.host, config.host
         )
-    config.host, config.loaded_app = access.host, Guard(config.loaded_app, access)
-    return access.url(config.port)
+    guard = Guard(config.loaded_app, access)
+    config.host, config.loaded_app = access.host, guard
+    return guard, access.url(config.port)
 
 
 class Guard:
@@ -56,6 +68,8 @@ class Guard:
     def __init__(self, app: ASGIApp, access: Access) -> None:
         self.app = app
         self.access = access
+        self.page = app
+        """Answers for the page, once the app has made it."""
         self._token = secrets.token_urlsafe()
         self._one_login = asyncio.Lock()
 
@@ -63,9 +77,11 @@ class Guard:
         if scope["type"] != "http":
             await send({"type": "websocket.close"})
             return
-        answer = await self._answer(Request(scope, receive))
+        answer, send = await self._answer(Request(scope, receive)), _with_headers(send)
         if answer:
             await answer(scope, receive, send)
+        elif scope["path"] == "/" or scope["path"].startswith("/page/"):
+            await self.page(scope, receive, send)
         elif scope["method"] == "POST" and scope["path"].startswith("/train"):
             # MONAI Label would put a client's `bundle_path` on the training process's PYTHONPATH.
             await self.app({**scope, "query_string": b""}, _without_body(receive), send)
@@ -85,6 +101,8 @@ class Guard:
         if "transfer-encoding" in headers:
             return _refuse(411, "Send the request with a Content-Length.")
         size = int(headers.get("content-length", 0))
+        if _PAGE_FILES.fullmatch(route):
+            return None
         if route == "GET /auth/":
             return JSONResponse({"enabled": bool(self.access.password)})
         if self.access.password:
@@ -105,6 +123,15 @@ class Guard:
                 return JSONResponse({"access_token": self._token, "token_type": "Bearer"})
             await asyncio.sleep(1)  # one guess a second, from all clients together
         return _refuse(401, "That is not the server's password.")
+
+
+def _with_headers(send: Send) -> Send:
+    async def add(message: Message) -> None:
+        if message["type"] == "http.response.start":
+            MutableHeaders(scope=message).update(_HEADERS)
+        await send(message)
+
+    return add
 
 
 def _without_body(receive: Receive) -> Receive:

@@ -41,6 +41,16 @@ def with_region(case: Case, request: Mapping[str, Any], *, volumes: bool) -> Cas
     return replace(case, roi=roi)
 
 
+def with_clicks(case: Case, request: Mapping[str, Any]) -> Case:
+    """Give the case the request's `foreground` and `background` points as its clicks."""
+    clicks = []
+    for name in "foreground", "background":
+        if request.get(name):
+            points = _numbers(request[name], f"`{name}` is a list of points, each x y or x y z.", points=True)
+            clicks += [(int(x), int(y), name == "foreground") for x, y in points[:, :2].round()]
+    return replace(case, clicks=tuple(clicks))
+
+
 def with_margin(box: Box, shape: tuple[int, int]) -> Box:
     return widen(box, shape, margin=(MARGIN, MARGIN))
 

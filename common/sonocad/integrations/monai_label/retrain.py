@@ -36,15 +36,31 @@ def _structures(model: Path) -> dict[str, Any]:
     return {"structures": numbered(names)} if names else {}
 
 
-def retrain(folder: LabelFolder) -> dict[str, Any]:
-    """Train the next round, and score the starting model on the same scans."""
-    app, (_, run) = folder.app, folder.rounds()
-    start = Path(app["model"])
-    # Annotators may go on saving meanwhile.
+def next_round(folder: LabelFolder) -> tuple[Path, Path]:
+    """Give the folder for the next run, and a copy of the table for it, since readers may go on saving meanwhile."""
+    _, run = folder.rounds()
     table = run.with_suffix(".csv")
     table.write_bytes(folder.newest_table())
     if not read_table(table, key_columns=["image"]).rows:
         raise Refusal("No label has been saved yet, so there is nothing to train on.")
+    return run, table
+
+
+def summarise(run: Path) -> dict[str, Any]:
+    metrics = read_json(run / "metrics.json")
+    return {
+        "run": run.name,
+        "design": metrics["design"],
+        "cautions": metrics["cautions"],
+        "adaptation": metrics.get("adaptation", {}).get("conclusion"),
+        "retrained": _figures(run),
+    }
+
+
+def retrain(folder: LabelFolder) -> dict[str, Any]:
+    """Train the next round, and score the starting model on the same scans."""
+    app, (run, table) = folder.app, next_round(folder)
+    start = Path(app["model"])
     labels = {case.label for case in read_cohort(table).cases if case.label}
     positive = read_record(start).get("task", {}).get("positive")
     settings = {"positive": positive if len(labels) > 1 and positive in labels else None}
@@ -64,20 +80,14 @@ def retrain(folder: LabelFolder) -> dict[str, Any]:
         logger.info("The starting model cannot be fine-tuned on these scans, so the new one learns from them alone.")
         config = alone
         train(config)
-    metrics = read_json(run / "metrics.json")
-    summary = {
-        "run": run.name,
+    summary: dict[str, Any] = summarise(run) | {
         "fine_tuned": config["start_from"] is not None,
-        "design": metrics["design"],
-        "cautions": metrics["cautions"],
-        "adaptation": metrics.get("adaptation", {}).get("conclusion"),
-        "retrained": _figures(run),
-        "start": _score(start, table, run / "start", images=metrics["images"]),
+        "start": _score(start, table, run / "start", images=read_json(run / "metrics.json")["images"]),
     }
     write_json(run / SUMMARY, summary)
     for name, value in summary["retrained"].items():
         logger.info("%s on held-out scans: %s; starting model: %s.", name, value, (summary["start"] or {}).get(name))
-    logger.info("%s is on offer as `retrained`. `start` is unchanged, and stays the first choice.", run)
+    logger.info("%s is on offer as `retrained`. `start` is unchanged.", run)
     return summary
 
 

@@ -1,0 +1,1 @@
+"""The page for outlining and reviewing. `static` is what the browser loads, and the rest answers its requests."""
