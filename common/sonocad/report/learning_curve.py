@@ -57,16 +57,16 @@ def _advice(gain: Mapping[str, Any]) -> str:
 
 
 def _paint(axes: Any, *, points: Sequence[Mapping[str, Any]], names: Sequence[str], unit: str) -> None:
+    ticks = [point["patients"] for point in points]
+    step = (ticks[-1] / ticks[0]) ** 0.012  # Side by side, so that one interval does not hide another.
     for place, name in enumerate(names):
         known = [point for point in points if point["figures"].get(name, {}).get("value") is not None]
-        # Side by side, so that one interval does not hide another.
-        sizes = [point["patients"] * 1.025 ** (place - (len(names) - 1) / 2) for point in known]
+        sizes = [point["patients"] * step ** (place - (len(names) - 1) / 2) for point in known]
         figures = [point["figures"][name] for point in known]
         (line,) = axes.plot(sizes, [one["value"] for one in figures], "o-", ms=4, label=wording.figure_name(name))
         for size, figure in zip(sizes, figures, strict=True):
             if figure["low"] is not None:
                 axes.vlines(size, figure["low"], figure["high"], color=line.get_color(), linewidth=1)
-    ticks = [point["patients"] for point in points]
     axes.set_xscale("log")
     axes.set_xticks(ticks, list(map(str, ticks)))
     axes.minorticks_off()

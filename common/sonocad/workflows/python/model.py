@@ -92,6 +92,8 @@ class TrainedModel:
             if "mask" in maps:
                 measure_sizes(prediction, maps, read_header(case.image).spacing_with(case.spacing_mm))
                 maps = {**maps, "mask": maps["mask"].astype(np.uint8 if self.structures else bool)}
+            if "heat" in maps:  # A folder's results are all in memory together.
+                maps = {**maps, "heat": maps["heat"].astype(np.float16)}
             kept[case.code] = maps
 
         def result(case: Case, prediction: Prediction, frames: Sequence[Result] = ()) -> Result:
