@@ -69,10 +69,24 @@ def desk(tmp_path_factory):
     for row in ["MRN", "Laterality", "Diagnosis"], *([number, "left", row["label"]] for number, row in enumerate(rows)):
         sheet.active.append(row)
     sheet.save(desk / "sheet.xlsx")
+    stand_in_for_breast_workbook(desk)
     (desk / "Params.yaml").write_text("setting:\n  binWidth: 10\n")
     (desk / "denoise.json").write_text(blocks(ROOT / "docs" / "denoising.md", "json")[0])
     shutil.copytree(ROOT / "bundles" / "gss" / "configs", desk / "bundles" / "gss" / "configs")
     return desk
+
+
+def stand_in_for_breast_workbook(desk):
+    """Simulated scans under the names and headers of BrEaST. workflows/test_paper.py reads the real workbook."""
+    book = openpyxl.Workbook()
+    book.active.title = "BrEaST-Lesions-USG clinical dat"
+    book.active.append(["CaseID", "Image_filename", "Mask_tumor_filename", "Age", "Shape", "BIRADS", "Classification"])
+    (desk / "images").mkdir()
+    for number, row in enumerate(movable_rows(desk / "cases" / "cases.csv")):
+        files = [shutil.copy(row[column], desk / "images") for column in ("image", "mask")]
+        cells = 40 + number, ("oval", "irregular")[number < 10], ("3", "4a", "5")[number % 3], row["label"]
+        book.active.append([number, *(Path(file).name for file in files), *cells])
+    book.save(desk / "BrEaST-Lesions-USG-clinical-data-Dec-15-2023.xlsx")
 
 
 def run_sonocad(command, *words):

@@ -34,7 +34,7 @@ def run(small_cohort, tmp_path_factory):
 def test_only_the_private_files_name_a_patient_or_a_path(run):
     files = [file for file in run.rglob("*") if file.is_file()]
     leaking = {file.name for file in files if b"secret" in file.read_bytes().lower() + file.name.lower().encode()}
-    assert leaking == {"predictions.csv", "trained_on.json"}
+    assert leaking == {"predictions.csv", "report_data.json", "trained_on.json"}
 
 
 def test_the_report_is_offline_and_shows_the_figures_and_labels_as_text(run):

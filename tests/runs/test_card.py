@@ -27,5 +27,5 @@ def test_a_card_describes_its_own_run_alone(source, tmp_path):
     export_bundle(config, Outliner(), metrics, run)
     everything = " ".join(file.read_text(encoding="utf-8") for file in run.rglob("*") if file.is_file()).lower()
     assert [word for word in ("busi ", "busi:", "breast", "0.956", "al-dhabyani") if word in everything] == []
-    assert "| Lesion Dice | 0.612 | 0.500 to 0.700 | 40 |" in (run / "docs" / "README.md").read_text(encoding="utf-8")
+    assert "| Dice | 0.612 | 0.500 to 0.700 | 40 |" in (run / "docs" / "README.md").read_text(encoding="utf-8")
     assert read_json(run / "configs" / "metadata.json")["name"] == method_name(config) == "generalist"

@@ -29,9 +29,11 @@ MIGRATION = Migration(
     },
     files={"train": _paint_as_trained, "inference": _paint_as_trained},
     added={
-        "train": _TABLE_OPTIONS | {"only": None, "distributed": False, "subgroup": []},
+        "train": _TABLE_OPTIONS
+        | {"only": None, "distributed": False, "subgroup": [], "reader": [], "covariates": []}
+        | {"sensitivity": None, "specificity": None},
         "inference": _TABLE_OPTIONS
         | {"label": None, "merge": {}, "drop": [], "where": {}, "mask_value": None, "dicom": False},
-        "evaluate": _TABLE_OPTIONS | {"subgroup": []},
+        "evaluate": _TABLE_OPTIONS | {"subgroup": [], "reader": []},
     },
 )

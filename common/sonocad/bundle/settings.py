@@ -25,7 +25,8 @@ _TEXTS = (
     "encoding",
     "normal",
 )
-TEXT_SETTINGS = frozenset({*_TEXTS, "columns", "merge", "drop", "where", "subgroup", "structures"})
+_COLUMN_LISTS = ("subgroup", "reader", "covariates")
+TEXT_SETTINGS = frozenset({*_TEXTS, *_COLUMN_LISTS, "columns", "merge", "drop", "where", "structures"})
 """Settings that hold the user's own text. They are taken literally, never as config expressions."""
 
 SET_BY_THE_RUNNER = ("stage", "train_datalist", "validate_datalist", "datalist", "cache_dir", "workspace", "network")
@@ -35,13 +36,21 @@ _TEXT = {"type": ["string", "null"], "description": "text"}
 _PAIRS = {"type": "object", "additionalProperties": {"type": "string"}, "description": "a mapping of names"}
 _FLAG = {"type": "boolean", "description": "true or false"}
 _COUNT = {"type": "integer", "minimum": 1, "description": "a whole number from 1"}
+_COLUMNS = {"type": "array", "items": {"type": "string"}, "description": "a list of columns"}
+_SHARE = {
+    "type": ["number", "null"],
+    "exclusiveMinimum": 0,
+    "exclusiveMaximum": 1,
+    "description": "a share between 0 and 1, such as 0.95",
+}
 _SHARED: dict[str, Any] = {
     **dict.fromkeys(_TEXTS, _TEXT),
     **dict.fromkeys(("columns", "merge", "where"), _PAIRS),
     **dict.fromkeys(("epochs", "batch_size", "val_interval", "checkpoint_every"), _COUNT),
     **dict.fromkeys(("overwrite", "distributed", "distinct_patients", "dicom"), _FLAG),
     "drop": {"type": "array", "items": {"type": "string"}, "description": "a list of classes"},
-    "subgroup": {"type": "array", "items": {"type": "string"}, "description": "a list of columns"},
+    **dict.fromkeys(_COLUMN_LISTS, _COLUMNS),
+    **dict.fromkeys(("sensitivity", "specificity"), _SHARE),
     "region": {
         "enum": ["none", "optional", "required", "crop", "outline"],
         "description": "left as the bundle's config has it",
@@ -97,7 +106,9 @@ def coerce(key: str, value: Any, default: Any) -> Any:
     """Undo what a command line does to a value: `--label 1` arrives as a number, `--flag false` as text."""
     if isinstance(value, tuple | list):
         value = [coerce("", item, None) for item in value]
-    if key in ("drop", "subgroup", "folds") and value not in ("first", "all") and not isinstance(value, list):
+    if key == "covariates" and isinstance(value, str):
+        value = [name.strip() for name in value.split(",") if name.strip()]
+    if key in ("drop", "folds", *_COLUMN_LISTS) and value not in ("first", "all") and not isinstance(value, list):
         value = [value]
     if key == "image_size" and isinstance(value, int) and isinstance(default, list):
         return [value] * len(default)

@@ -40,6 +40,18 @@ Subgroups = Annotated[
     list[str] | None,
     typer.Option("--subgroup", metavar="COLUMN", help="Give figures for each value of a column, and print its values."),
 ]
+Readers = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--reader", metavar="COLUMN", help='A person\'s calls or scores. To give their order: "COLUMN=low,medium,high".'
+    ),
+]
+Sensitivity = Annotated[
+    float | None, typer.Option(metavar="P", help="Set the threshold for this sensitivity on training cases: 0.95.")
+]
+Specificity = Annotated[
+    float | None, typer.Option(metavar="P", help="Set the threshold for this specificity on training cases.")
+]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an earlier command left in DIR.")]
 
 

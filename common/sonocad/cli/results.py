@@ -1,4 +1,4 @@
-"""`evaluate` and `compare`."""
+"""`evaluate`, `compare` and `report`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,10 @@ from sonocad.cli.options import (
     Model,
     Output,
     Overwrite,
+    Readers,
+    Sensitivity,
     Settings,
+    Specificity,
     Subgroups,
     given,
     load_config,
@@ -19,6 +22,7 @@ from sonocad.cli.options import (
 )
 from sonocad.cli.startup import slow_imports
 from sonocad.cli.table import Table, table_options
+from sonocad.errors import Refusal
 
 
 @table_options
@@ -26,6 +30,7 @@ def evaluate(
     model: Model,
     data: Data,
     output: Output,
+    readers: Readers = None,
     subgroups: Subgroups = None,
     settings: Settings = None,
     overwrite: Overwrite = False,
@@ -36,6 +41,7 @@ def evaluate(
 
     def job() -> int:
         options = table() | {"dataset_dir": data, "output_dir": output, "overwrite": overwrite, "subgroup": subgroups}
+        options["reader"] = readers
         config = load_config(model, "evaluate", parse_settings(settings) | given(options))
         with slow_imports():
             from sonocad.workflows.evaluate import evaluate
@@ -65,4 +71,44 @@ def compare(
     run(f"comparing {len(runs)} folders", job)
 
 
-COMMANDS = evaluate, compare
+@table_options
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="RUN", help="A run, or the output of `evaluate`.")],
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="DIR", help="Write here, and leave RUN's report as it is.")
+    ] = None,
+    readers: Readers = None,
+    subgroups: Subgroups = None,
+    sensitivity: Sensitivity = None,
+    specificity: Specificity = None,
+    data: Annotated[
+        Path | None, typer.Option("--data", metavar="DATA", help="The table again, if it has gained columns since.")
+    ] = None,
+    overwrite: Overwrite = False,
+    *,
+    table: Table,
+) -> None:
+    """Write a report again with other readers, subgroups or thresholds, without training."""
+
+    def job() -> int:
+        if table() and not data:
+            raise Refusal("The options that say how to read a table are for --data. Add it, or leave them out.")
+        with slow_imports():
+            from sonocad.cohort import DataOptions
+            from sonocad.workflows.report import report
+        return report(
+            folder,
+            output,
+            reader=readers,
+            subgroup=subgroups,
+            sensitivity=sensitivity,
+            specificity=specificity,
+            data=data,
+            options=DataOptions.from_settings(table()),
+            overwrite=overwrite,
+        )
+
+    run(f"writing the report of {folder}", job)
+
+
+COMMANDS = evaluate, compare, report

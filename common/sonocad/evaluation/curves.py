@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from sonocad.evaluation.bootstrap import Bootstrap
+
 Curve = tuple[np.ndarray, np.ndarray]
 
 
@@ -9,6 +11,20 @@ def roc(positive: np.ndarray, scores: np.ndarray) -> Curve:
     from sklearn.metrics import roc_curve
 
     return roc_curve(positive, scores)[:2]
+
+
+def roc_band(positive: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """At each false positive rate, the middle 95% of the sensitivities in bootstrap resamples of whole groups."""
+    order, rates = np.argsort(-scores), np.linspace(0, 1, 201)
+    ties = np.unique(-scores[order], return_index=True)[1]
+    weights = Bootstrap(groups.tolist()).weights[:, order]
+    hits, alarms = (
+        np.pad(np.add.reduceat(weights * side[order], ties, axis=1).cumsum(1), ((0, 0), (1, 0)))
+        for side in (positive, ~positive)
+    )
+    curves = [np.interp(rates, x / x[-1], y / y[-1]) for x, y in zip(alarms, hits, strict=True) if x[-1] and y[-1]]
+    low, high = np.percentile(curves, [2.5, 97.5], axis=0)
+    return rates, low, high
 
 
 def precision_recall(positive: np.ndarray, scores: np.ndarray) -> Curve:

@@ -65,10 +65,10 @@ def auc(positive: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> Interva
     """Newcombe's (2006) score interval for the Mann-Whitney statistic, on each side's effective sample size."""
     if positive.all() or not positive.any():
         return UNDEFINED
-    placements = _placements(scores[positive], scores[~positive])
-    value = placements.mean()
-    positives = effective_size(placements, groups[positive])
-    negatives = effective_size(_placements(scores[~positive], scores[positive]), groups[~positive])
+    placed = placements(scores[positive], scores[~positive])
+    value = placed.mean()
+    positives = effective_size(placed, groups[positive])
+    negatives = effective_size(placements(scores[~positive], scores[positive]), groups[~positive])
 
     def excess(truth: float) -> float:
         """Above 0 where the observed AUC lies too far from `truth`. The variance is Hanley and McNeil's."""
@@ -81,7 +81,7 @@ def auc(positive: np.ndarray, scores: np.ndarray, groups: np.ndarray) -> Interva
     return low, high
 
 
-def _placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
+def placements(scores: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The share of `others` that each score exceeds, with a tie counting half."""
     others = np.sort(others)
     return (np.searchsorted(others, scores, "left") + np.searchsorted(others, scores, "right")) / (2 * len(others))

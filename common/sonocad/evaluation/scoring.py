@@ -80,12 +80,16 @@ def score(
     *,
     subgroup: Sequence[str] = (),
     held_out: str | None = None,
+    covariates: Sequence[str] = (),
+    readers: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The content of metrics.json. It holds no path and no identifier.
 
     Args:
         subgroup: the columns whose values may be printed, besides those that are known to be harmless.
         held_out: the column whose values are the folds.
+        covariates: further columns whose values may be printed.
+        readers: columns that form no subgroups.
     """
     pairs = list(zip(cases, predictions, strict=True))
     patient_level = have_patients(cases)
@@ -109,9 +113,12 @@ def score(
         diagnoses = per_patient(diagnosed(pairs), task)
         result["per_patient"] = diagnosis_figures(diagnoses, task, Bootstrap(diagnoses.groups.tolist()))
     usable = [(case, prediction) for case, prediction in pairs if not prediction.excluded]
+    divisions = subgroups(
+        [case for case, _ in usable], named=subgroup, held_out=held_out, covariates=covariates, readers=readers
+    )
     result["subgroups"] = {
         column: {value: _subgroup([usable[row] for row in rows], task) for value, rows in values.items()}
-        for column, values in subgroups([case for case, _ in usable], named=subgroup, held_out=held_out).items()
+        for column, values in divisions.items()
     }
     return result
 

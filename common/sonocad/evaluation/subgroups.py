@@ -6,29 +6,30 @@ from collections.abc import Iterator, Sequence
 from sonocad.cohort import Case
 from sonocad.cohort.case import HARMLESS_COLUMNS
 from sonocad.cohort.folds import MOST_HELD_OUT
-from sonocad.cohort.tables.cells import plain
 from sonocad.cohort.tables.table import column_key
-
-MOST_VALUES = 12
-"""In a column that the user has not asked for."""
-LEAST_GROUPS = 5
-"""A rarer value, such as a name or a record number, could point to a patient, and is never shown."""
+from sonocad.cohort.variables import LEAST_GROUPS, MOST_VALUES, cell_value
 
 MARKS, OTHER = "burned-in marks", "(others)"
 
 
 def subgroups(
-    cases: Sequence[Case], *, named: Sequence[str] = (), held_out: str | None = None
+    cases: Sequence[Case],
+    *,
+    named: Sequence[str] = (),
+    held_out: str | None = None,
+    covariates: Sequence[str] = (),
+    readers: Sequence[str] = (),
 ) -> dict[str, dict[str, list[int]]]:
     """The rows that have each value, for `site`, burned-in marks, and each of the user's columns with few values.
 
     Any column may hold the names of people. So values are numbered in order of appearance, unless the column is known
-    to be harmless or the user has `named` it.
+    to be harmless or the user has `named` it, here or among the `covariates`. `readers` form no subgroups unless named.
     """
     named = list(map(column_key, named))
-    printable = {MARKS, *HARMLESS_COLUMNS, *named}
+    printable = {MARKS, *HARMLESS_COLUMNS, *named, *map(column_key, covariates)}
     asked_for = {"site", *named, column_key(held_out or "")}
-    cells = {column: [plain(case.cell(column) or "") for case in cases] for column in _columns(cases)}
+    skipped = set(map(column_key, readers)) - asked_for
+    cells = {name: [cell_value(case, name) or "" for case in cases] for name in _columns(cases) if name not in skipped}
     if "age" in cells:
         cells["age"] = list(map(_age_band, cells["age"]))
     cells[MARKS] = ["" if case.marks is None else "with" if case.marks else "without" for case in cases]

@@ -1,7 +1,7 @@
 """What a model says about one case, under the names that all bundles share."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from sonocad.cohort import Box, Case, Task
 from sonocad.cohort.case import REGIONS
 from sonocad.errors import ImageError
 from sonocad.images import load_image, require_picture
+from sonocad.inference.combined import CLINICAL, COMBINED, IMAGING, CombinedModel
 from sonocad.inference.evaluator import case_error
 from sonocad.networks import Model
 from sonocad.networks.decision import RULES, call
@@ -37,8 +38,14 @@ class Prediction:
     predicted: str | None = None
     ruled_out: list[int] | None = None
     """The classes that a rule of the model forbids for this scan."""
+    reason: str | None = None
+    """Why they are ruled out."""
     rule: str | None = None
     """What a rule changed, and why, if the probabilities alone would have given another class."""
+    answered_by: str | None = None
+    """From a model with covariates: whose `probabilities` these are, `COMBINED` or `IMAGING`."""
+    alternatives: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """Where the table has the covariates, the `probabilities` and `threshold` of `IMAGING` and of `CLINICAL`."""
     box: Box | None = None
     box_score: float | None = None
     detections: list[list[float]] | None = None
@@ -86,6 +93,24 @@ class Prediction:
             return [(self, mask > 0)]
         return [(own, mask == number) for number, own in enumerate(self.structures.values(), 1)]
 
+    def decide(self, task: Task) -> None:
+        """Set the predicted class from the probabilities, the threshold and any rule."""
+        self.predicted, unruled = joint_class([self], task), joint_class([self], task, rules=False)
+        self.rule = None if self.predicted == unruled else f"changed from {unruled} because {self.reason}"
+
+    def of_model(self, name: str) -> "Prediction":
+        """One of the three models' answers, to be scored. The clinical model knows nothing of the scan."""
+        if name not in self.alternatives:
+            return self
+        return Prediction(**self.alternatives[name]) if name == CLINICAL else replace(self, **self.alternatives[name])
+
+    def move_thresholds(self, thresholds: Mapping[str, float], task: Task) -> None:
+        for name, answer in self.alternatives.items():
+            answer["threshold"] = thresholds[name]
+        if self.probabilities:
+            self.threshold = thresholds[self.answered_by or IMAGING]
+            self.decide(task)
+
     @property
     def failed(self) -> bool:
         return bool(self.error) and self.probabilities is None and self.mask_area is None
@@ -118,9 +143,22 @@ A mask holds each structure's number from 1. With it comes `window`, the box of 
 
 
 def predict_cases(
-    config: Config, model: Model, cases: Sequence[Case], *, sink: Sink, progress: Progress, screen: bool = False
+    config: Config,
+    model: Model,
+    cases: Sequence[Case],
+    *,
+    sink: Sink,
+    progress: Progress,
+    screen: bool = False,
+    has_covariates: bool = False,
 ) -> list[Prediction]:
-    """Run an inference config on `cases`, in their order. With `screen`, blank and tiny images fail."""
+    """Run an inference config on `cases`, in their order. With `screen`, blank and tiny images fail.
+
+    A model with covariates uses them if each has a value in one of `cases`, or if their table `has_covariates`.
+    """
+    combined = CombinedModel.of(model)
+    if combined and combined.absent(cases) and not has_covariates:
+        combined = None
     predictions = [Prediction(error=case.fault) for case in cases]
     usable = [index for index, case in enumerate(cases) if not case.fault]
     datalist = tuple(cases[index].inputs(region=config.region) for index in usable)
@@ -133,6 +171,10 @@ def predict_cases(
         case = cases[index]
         try:
             predictions[index] = _prediction(output, task, float(model.decision.threshold))
+            if predictions[index].probabilities and model.covariates_json is not None:
+                predictions[index].answered_by = IMAGING
+            if combined:
+                _add_covariates(predictions[index], case, combined, task)
             sink(case, predictions[index], _maps(output))
         except Exception as error:
             predictions[index] = Prediction(error=case_error(error, "This image's result could not be written"))
@@ -145,6 +187,19 @@ def predict_cases(
     if usable:
         evaluator.run()
     return predictions
+
+
+def _add_covariates(prediction: Prediction, case: Case, model: CombinedModel, task: Task) -> None:
+    """Let the combined model answer in the imaging model's place, unless the case has none of the values."""
+    clinical = model.probabilities([case], task)[0].tolist()
+    prediction.alternatives[CLINICAL] = {"probabilities": clinical, "threshold": model.thresholds[CLINICAL]}
+    if not prediction.probabilities:
+        return
+    prediction.alternatives[IMAGING] = {"probabilities": prediction.probabilities, "threshold": prediction.threshold}
+    if model.has_values(case):
+        prediction.probabilities = model.probabilities([case], task, np.array([prediction.probabilities]))[0].tolist()
+        prediction.threshold, prediction.answered_by = model.thresholds[COMBINED], COMBINED
+        prediction.decide(task)
 
 
 def _maps(output: Mapping[str, Any]) -> dict[str, np.ndarray]:
@@ -189,10 +244,8 @@ def _prediction(output: Mapping[str, Any], task: Task, threshold: float) -> Pred
         prediction.threshold = threshold
         if "rule" in output:
             prediction.ruled_out = np.flatnonzero(output["ruled_out"]).tolist()
-        prediction.predicted = joint_class([prediction], task)
-        unruled = joint_class([prediction], task, rules=False)
-        if prediction.predicted != unruled:
-            prediction.rule = f"changed from {unruled} because {RULES[output['rule']]}"
+            prediction.reason = RULES[output["rule"]]
+        prediction.decide(task)
     if "unfamiliar" in output:
         prediction.unfamiliar = bool(output["unfamiliar"])
     if "quality" in output:

@@ -1,7 +1,7 @@
 """From raw class scores to calibrated probabilities, and from those to a predicted class."""
 
-from collections.abc import Collection
-from typing import Literal
+from collections.abc import Collection, Sequence
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import nn
 from sonocad.cohort import Task
 
 Threshold = float | Literal["balanced"]
+Part = Literal["train", "validation"]
 
 RULES = ("no lesion was found", "a lesion was found", "the scan is unlike the training scans")
 """The reasons for which a model may rule classes out, whatever their probabilities."""
@@ -33,6 +34,8 @@ class Decision(nn.Module):
         self.register_buffer("scale", torch.ones(()))
         self.register_buffer("bias", torch.zeros(classes))
         self.register_buffer("threshold", torch.tensor(0.5))
+        self.held_out: dict[str, Any] = {}
+        """What `note_held_out` was last given. It goes into the checkpoints of training, and never into a model."""
 
     @property
     def fitted(self) -> bool:
@@ -41,12 +44,24 @@ class Decision(nn.Module):
     def forward(self, logits: torch.Tensor) -> torch.Tensor:
         return (self.scale * logits.float() + self.bias).softmax(-1)
 
-    def fit(self, logits: np.ndarray, labels: np.ndarray, *, task: Task, threshold: Threshold) -> None:
-        """Fit to logits of cases that the network has not learnt from.
+    def note_held_out(
+        self, logits: np.ndarray, labels: np.ndarray, *, part: Part = "train", rows: Sequence[int] | None = None
+    ) -> None:
+        """Keep held-out logits for the covariates' models and the operating point, which are fitted after all stages.
+
+        `rows` are their cases' places in the datalist of that `part`. By default they are all its labelled rows.
+        """
+        if len(labels):
+            places = None if rows is None else list(map(int, rows))
+            self.held_out = {"part": part, "rows": places, "logits": logits.tolist(), "labels": labels.tolist()}
+
+    def fit(self, logits: np.ndarray, labels: np.ndarray, *, task: Task, threshold: Threshold, **cases: Any) -> None:
+        """Fit to logits of cases that the network has not learnt from. `cases` says which, as for `note_held_out`.
 
         A "balanced" threshold is the share of positive cases. For calibrated probabilities that maximises
         sensitivity plus specificity, and it is far steadier than the best cut through a few dozen cases.
         """
+        self.note_held_out(logits, labels, **cases)
         logits = logits.astype(np.float64)
 
         def loss(weights: np.ndarray) -> float:
@@ -64,11 +79,16 @@ class Decision(nn.Module):
 
 
 def positive_score(probabilities: np.ndarray, task: Task) -> np.ndarray:
-    """The positive class's probability or, beside a normal class, its share of the probability of any lesion."""
+    assert task.positive_index is not None
+    return class_score(probabilities, task.positive_index, task)
+
+
+def class_score(probabilities: np.ndarray, index: int, task: Task) -> np.ndarray:
+    """A class's probability or, beside a normal class, its share of the probability of any lesion."""
     if task.normal_index is None:
-        return probabilities[..., task.positive_index]
+        return probabilities[..., index]
     lesion = np.delete(probabilities, task.normal_index, axis=-1).sum(-1)
-    return probabilities[..., task.positive_index] / np.maximum(lesion, np.finfo(float).tiny)
+    return probabilities[..., index] / np.maximum(lesion, np.finfo(float).tiny)
 
 
 def call(probabilities: np.ndarray, *, task: Task, threshold: float, ruled_out: Collection[int] = ()) -> int:

@@ -51,6 +51,7 @@ class Model(nn.Module):
     """
 
     task_json: torch.Tensor
+    covariates_json: torch.Tensor | None
     staged = True
     """False for a model that is one network on the preprocessed image, with nothing fitted outside it."""
 
@@ -59,6 +60,9 @@ class Model(nn.Module):
         self.sizes = dict(sizes or task_sizes(_UNTRAINED))
         self.register_buffer("task_json", torch.zeros(self.sizes["task"], dtype=torch.uint8))
         self.decision = Decision(self.sizes["classes"])
+        self.register_buffer("covariates_json", None)
+        if "covariates" in self.sizes:
+            self.covariates_json = torch.zeros(self.sizes["covariates"], dtype=torch.uint8)
         if not sizes:
             self.set_task(_UNTRAINED)
 
@@ -73,6 +77,18 @@ class Model(nn.Module):
 
     def set_task(self, task: Task) -> None:
         self.task_json.copy_(torch.tensor(list(_encode(task))))
+
+    @property
+    def covariates(self) -> dict[str, Any] | None:
+        """The clinical and the combined model, if it was trained with `covariates`."""
+        return None if self.covariates_json is None else json.loads(bytes(self.covariates_json.tolist()))
+
+    def set_covariates(self, fitted: Mapping[str, Any] | None) -> None:
+        self.sizes.pop("covariates", None)
+        self.covariates_json = None
+        if fitted is not None:
+            self.covariates_json = self.task_json.new_tensor(list(json.dumps(fitted).encode()))
+            self.sizes["covariates"] = len(self.covariates_json)
 
     def shape_heads(self) -> None:
         """Last in a constructor: give the buffers of each `Fitted` head their stored shapes."""

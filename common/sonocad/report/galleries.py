@@ -34,6 +34,7 @@ def galleries(folder: Path, pairs: Scored, task: Task) -> dict[str, dict[str, li
     """For each section of the results, the cases around the median and the worst ones. `folder` holds the pictures."""
     dices = [(found.dice, case) for case, found in pairs if found.dice is not None]
     overlaps = [(_overlap(case, found), case) for case, found in boxed(pairs) if case.target_box]
+    calls = _calls(pairs, task)
     sections: dict[str, Ranked] = {
         "per_image": _diagnoses(pairs, task),
         "outlines": [(dice, case, f"Dice {dice:.2f}") for dice, case in dices],
@@ -45,13 +46,29 @@ def galleries(folder: Path, pairs: Scored, task: Task) -> dict[str, dict[str, li
         middle = max(0, (len(ranked) - SIZE) // 2)
         result[section] = {
             name: [
-                Example(_thumbnail(folder, case), case.code, f"{case.label or 'no label'}; {text}")
+                Example(picture, case.code, "; ".join(filter(None, (calls.get(case.code, case.label), text))))
                 for _, case, text in chosen
+                if (picture := _thumbnail(folder, case))
             ]
             for name, chosen in (("Typical", ranked[middle : middle + SIZE]), ("Worst", ranked[:SIZE]))
             if chosen
         }
     return result
+
+
+def _calls(pairs: Scored, task: Task) -> dict[str, str]:
+    """By case code, the true class and what the model called it."""
+    calls, counted = {}, counted_classes(pairs, task)
+    for case, prediction in diagnosed(pairs):
+        if not prediction.probabilities:
+            cause = "took it for another kind of scan" if prediction.out_of_scope else "failed"
+            call = f"missed because the model {cause}"
+        elif prediction.predicted != case.label:
+            call = f"wrongly called {prediction.predicted}"
+        else:
+            call = "called correctly" if counted[case.code] == case.label else "missed because nothing was outlined"
+        calls[case.code] = f"{case.label}, {call}"
+    return calls
 
 
 def _diagnoses(pairs: Scored, task: Task) -> Ranked:
@@ -60,15 +77,11 @@ def _diagnoses(pairs: Scored, task: Task) -> Ranked:
     counted = counted_classes(pairs, task)
     for case, prediction in diagnosed(pairs):
         if not prediction.probabilities:
-            cause = "took it for another kind of scan" if prediction.out_of_scope else "failed"
-            ranked.append((0, case, f"missed, because the model {cause}"))
+            ranked.append((0, case, ""))
             continue
         probability = prediction.probabilities[task.classes.index(case.label or "")]
-        text = f"predicted {prediction.predicted}"
-        if counted[case.code] != prediction.predicted:
-            text = "missed, because nothing was outlined"
         rank = probability + (2 if counted[case.code] == case.label else 0)
-        ranked.append((rank, case, f"{text}; probability of {case.label} {probability:.2f}"))
+        ranked.append((rank, case, f"probability of {case.label} {probability:.2f}"))
     return ranked
 
 
@@ -76,12 +89,15 @@ def _overlap(case: Case, prediction: Prediction) -> float:
     return float(box_iou(np.array([case.target_box]), np.array([prediction.box]))[0, 0]) if prediction.box else 0
 
 
-def _thumbnail(folder: Path, case: Case) -> str:
+def _thumbnail(folder: Path, case: Case) -> str | None:
+    """None if there is no overlay, and the scan has since been moved."""
     if (path := folder / overlay_path(case)).is_file():
         with Image.open(path) as file:
             image = file.copy()
-    else:
+    elif case.image.name and case.image.exists():
         image = redacted_picture(load_image(case.image, case.frame))
+    else:
+        return None
     image.thumbnail((720, 400))
     return jpeg_url(image)
 

@@ -16,6 +16,7 @@ from sonocad.evaluation.bootstrap import RESAMPLES
 from sonocad.evaluation.scoring import SECTIONS
 from sonocad.files import read_json
 from sonocad.networks import Model
+from sonocad.report import paper_wording
 
 TEMPLATE = Path("docs/methods.jinja")
 
@@ -74,7 +75,8 @@ def methods_paragraph(method: Method, metrics: Mapping[str, Any]) -> str:
         f"scikit-learn {version('scikit-learn')} and statsmodels {version('statsmodels')}."
     )
     missing = _missing(metrics) if metrics["excluded"] or metrics["failed"] else ""
-    sentences = metrics["design"], method.text, _operating_point(metrics), missing, _intervals(metrics), software
+    sentences = [metrics["design"], method.text, _operating_point(metrics), *paper_wording.methods(metrics)]
+    sentences += [missing, _intervals(metrics), software]
     return " ".join(filter(None, sentences))
 
 
@@ -130,6 +132,9 @@ def _operating_point(metrics: Mapping[str, Any]) -> str:
         low, high = metrics["per_image"]["thresholds"]
         values = f"{low:.2f}" if round(low, 2) == round(high, 2) else f"{low:.2f} to {high:.2f}, by fold"
         text += f"A scan was predicted to be {metrics['positive']} from a score of {values}."
+    if "operating_point" in metrics:
+        point = metrics["operating_point"]
+        text += f" That threshold was set for a {point['figure']} of {point['target']:g} on held-out training cases."
     for rule, count in metrics["changed_by_rule"].items():
         text += f" On {count} images, the predicted class was {rule}."
     if metrics["per_image"]["positives_without_outline"]:

@@ -11,6 +11,8 @@ from sonocad.evaluation.diagnosis import Scored
 from sonocad.report.galleries import galleries
 from sonocad.report.html import write_page
 from sonocad.report.methods import Method, checklist, methods_paragraph
+from sonocad.report.paper_tables import paper_tables
+from sonocad.report.paper_wording import auc_meaning
 from sonocad.report.plots import draw_plots
 from sonocad.report.tables import cohort_table, write_tables
 
@@ -27,23 +29,26 @@ def write_report(
     title: str,
     method: Method,
     subgroup: Sequence[str],
+    pictures: Path,
 ) -> None:
-    """Write the report into `folder`, which already holds the pictures. `pairs` are the tested cases of `cohort`.
+    """Write the report into `folder`. `pairs` are the tested cases of `cohort`.
 
-    `subgroup` names the columns whose values may be printed.
+    `subgroup` names the columns whose values may be printed, and `pictures` is the folder that holds `overlays`.
     """
-    table = cohort_table(cohort, task, subgroup)
-    write_tables(folder, metrics, table)
+    (counts, by_subgroup), tables = cohort_table(cohort, task, subgroup), paper_tables(metrics)
+    write_tables(folder, metrics, counts + by_subgroup, {name: table.flat() for name, table in tables.items()})
     write_page(
         folder / "report.html",
         "report",
         title=title,
         metrics=metrics,
         task=task,
-        cohort=table,
-        usable=len(cohort),
+        cohort=counts,
+        tables=tables,
+        auc_meaning=auc_meaning(metrics, task) if "per_image" in metrics else "",
+        usable=max(len(cohort), metrics["rows"] - sum(metrics["left_out"].values())),
         plots=draw_plots(folder, pairs, task, metrics),
-        galleries=galleries(folder, pairs, task),
+        galleries=galleries(pictures, pairs, task),
         methods=methods_paragraph(method, metrics),
         checklist=checklist(method, metrics),
         settings=_shown(method.settings),

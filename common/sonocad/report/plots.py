@@ -14,11 +14,13 @@ from sonocad.evaluation.detection import box_matches, precision_and_recall
 from sonocad.evaluation.diagnosis import Scored, per_image
 from sonocad.evaluation.outlines import hd95_values
 from sonocad.evaluation.scoring import boxed, diagnosed, outlined
+from sonocad.inference.combined import COMBINED, CombinedModel
+from sonocad.report import roc
 from sonocad.report.drawing import COLOURS, draw
+from sonocad.report.nomogram import paint_nomogram
 
 _GUIDE: Any = {"color": "grey", "linestyle": ":", "linewidth": 1}
 _UNIT = (-0.02, 1.02)
-_MOST_CURVES = 8
 
 Targets = dict[str, tuple[np.ndarray, np.ndarray]]
 """For a class, which cases have it, and their scores."""
@@ -32,7 +34,7 @@ def draw_plots(folder: Path, pairs: Scored, task: Task, metrics: Mapping[str, An
     answered = class_scores([pair for pair in pairs if not pair[1].failed], task)
     if targets:
         painters |= {
-            "roc": partial(paint_roc, targets=targets),
+            "roc": partial(roc.paint_roc, scored=diagnosed(pairs), task=task, metrics=metrics),
             "precision-recall": partial(_precision_recall, targets=targets),
             "decision-curve": partial(_decision, targets=targets),
         }
@@ -48,6 +50,12 @@ def draw_plots(folder: Path, pairs: Scored, task: Task, metrics: Mapping[str, An
     if "average_precision" in metrics.get("boxes", {}).get("figures", {}):
         painters["detection"] = partial(_detection, scored=boxed(pairs))
     urls = {name: draw(folder, name, paint) for name, paint in painters.items()}
+    if "covariates" in metrics:
+        model = CombinedModel.read(metrics["covariates"]["model"])
+        size = (7, 0.48 * (len(model.variables) + 4))
+        for number, name in enumerate(model.weights[COMBINED], 1):
+            file = "nomogram" if task.positive else f"nomogram-{number}"
+            urls[file] = draw(folder, file, partial(paint_nomogram, model=model, name=name), size=size)
     if shares := _saved_models_importances(metrics.get("choices", {})):
         urls["importances"] = draw(folder, "importances", partial(_importances, shares=shares), size=(7, 3.1))
     history = list(metrics.get("history", {}).values())
@@ -67,7 +75,7 @@ def class_scores(pairs: Scored, task: Task) -> Targets:
     else:
         scores, among = diagnoses.scores(task)
         each = {task.positive: (truth[among] == task.positive_index, scores[among])}
-    return dict([(name, pair) for name, pair in each.items() if len(set(pair[0])) == 2][:_MOST_CURVES])
+    return dict([(name, pair) for name, pair in each.items() if len(set(pair[0])) == 2][: roc.MOST_CURVES])
 
 
 def _saved_models_importances(choices: Mapping[str, Mapping[str, Any]]) -> dict[str, float]:

@@ -10,13 +10,14 @@ from sonocad.cohort.case import IMAGE_FILE
 from sonocad.cohort.tables.table import column_key
 from sonocad.csv_file import write_csv
 from sonocad.inference import Prediction, Reading
+from sonocad.inference.combined import CLINICAL, IMAGING
 from sonocad.networks import Model
 from sonocad.report.wording import simulation_note
 
 _SIZES = {"diameter_mm": 2, "area_mm2": 2, "circumference_mm": 2, "volume_mm3": 1}
 """With their decimals."""
 _WHERE_KNOWN = {
-    *("rule", "unfamiliar", "quality", "region", "dicom_seg", "dicom_sr"),
+    *("model", "rule", "unfamiliar", "quality", "region", "dicom_seg", "dicom_sr"),
     *("label", "counted_as", "patient", "fold", "note"),
 }
 
@@ -31,11 +32,14 @@ def write_predictions(
 ) -> None:
     """Write one row for each case. Where they were scored, `counted` has each case code's class in the figures."""
     task, classes = model.task, _classes(model)
+    has_alternatives = any(prediction.alternatives for prediction in predictions)
     rows = [
         {
             "image": case.name,
             "frame": case.frame,
             **_diagnosis(prediction, classes),
+            "model": prediction.answered_by,
+            **_alternatives(prediction, classes if has_alternatives else ()),
             "mask": prediction.mask_file,
             "box": " ".join(map(str, prediction.box or ())),
             "box_score": prediction.box_score,
@@ -91,6 +95,16 @@ def _classes(model: Model) -> tuple[str, ...]:
 def _diagnosis(prediction: Prediction, classes: Sequence[str]) -> dict[str, Any]:
     probabilities = {f"p_{name}": (prediction.probabilities or {i: None})[i] for i, name in enumerate(classes)}
     return {"predicted": prediction.predicted, **probabilities, "rule": prediction.rule}
+
+
+def _alternatives(prediction: Prediction, classes: Sequence[str]) -> dict[str, float | None]:
+    """Such as `imaging_p_benign`."""
+    answers = {model: prediction.alternatives.get(model) for model in (IMAGING, CLINICAL)}
+    return {
+        f"{model}_p_{name}": answer["probabilities"][index] if answer else None
+        for model, answer in answers.items()
+        for index, name in enumerate(classes)
+    }
 
 
 def _sizes(prediction: Prediction, structures: Sequence[str]) -> dict[str, float | None]:

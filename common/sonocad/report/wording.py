@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sonocad.evaluation.scoring import named_figures
+from sonocad.report import paper_wording
 
 NAMES = {
     "accuracy": "Accuracy",
@@ -25,10 +26,10 @@ NAMES = {
     "average_precision": "Average precision at IoU 0.5",
     "boxed_without_target": "Scans without a target that got a box",
     "quadratic_kappa": "Quadratic kappa",
-    "lesion_dice": "Lesion Dice",
+    "lesion_dice": "Dice",
     "mean_dice": "Dice, mean over structures",
     "pooled_iou": "Pooled IoU",
-    "marked_without_lesion": "Scans without a lesion that got a mask",
+    "marked_without_lesion": "Scans with an empty reference that got a mask",
     "normals_marked": "Normal scans marked",
     "positives_called_normal": "Positive scans called normal",
     "abnormals_called_normal": "Abnormal scans called normal",
@@ -67,11 +68,13 @@ def as_markdown(text: str) -> str:
 
 
 def number(value: float | None) -> str:
-    return "undefined" if value is None else f"{value:.3f}"
+    if value is None:
+        return "undefined"
+    return f"{value:.3f}" if abs(value) < 1e5 else f"{value:.2g}"
 
 
 def interval(figure: Mapping[str, Any]) -> str:
-    return "undefined" if figure["low"] is None else f"{figure['low']:.3f} to {figure['high']:.3f}"
+    return "undefined" if figure["low"] is None else f"{number(figure['low'])} to {number(figure['high'])}"
 
 
 def p_value(p: float) -> str:
@@ -86,7 +89,7 @@ def summary(metrics: Mapping[str, Any]) -> list[str]:
     ]
     if metrics["positive"] is not None and "per_image" in metrics:
         lines.append(f"The positive class is {metrics['positive']!r}.")
-    return lines
+    return [*lines, *paper_wording.summary(metrics)]
 
 
 def cautions(metrics: Mapping[str, Any]) -> list[str]:
@@ -96,6 +99,7 @@ def cautions(metrics: Mapping[str, Any]) -> list[str]:
         for name, figure in named_figures(metrics).items()
         if None not in (figure["low"], figure["baseline"]) and figure["low"] <= figure["baseline"]
     ]
+    found += paper_wording.cautions(metrics)
     if metrics["grouped_by"] != "patient":
         found.append(NO_PATIENTS)
     images = metrics["images"]

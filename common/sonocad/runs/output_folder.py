@@ -21,15 +21,24 @@ RESULTS_RECORD = Path("results.json")
 """To predictions and evaluations what `RECORD` is to a run."""
 
 _PLOTS = "roc precision-recall calibration decision-curve dice hd95 detection importances learning differences"
+_TABLES = (
+    "cohort figures subgroups confusion differences table-1 table-1-by-split classes calibration models odds-ratios "
+    "readers reader-cuts agreement"
+)
 _FOLDERS = {
     "masks": ("case-[0-9]*.png", "case-[0-9]*.nii.gz"),
     "overlays": ("case-[0-9]*.png",),
     "dicom_export": ("case-[0-9]*-seg.dcm", "case-[0-9]*-sr.dcm"),
-    "plots": tuple(f"{name}.{kind}" for name in _PLOTS.split() for kind in ("svg", "pdf")),
-    "tables": tuple(f"{name}.csv" for name in ("cohort", "figures", "subgroups", "confusion", "differences")),
+    "plots": tuple(
+        f"{name}.{kind}" for name in (*_PLOTS.split(), "nomogram", "nomogram-[0-9]*") for kind in ("svg", "pdf")
+    ),
+    "tables": ("tables.xlsx", *(f"{name}.csv" for name in _TABLES.split())),
 }
 """What sonocad writes in each. Any other file there is the user's."""
-_RESULTS = ("predictions.csv", "cines.csv", "readers.csv", "metrics.json", "scores.json", "report.html", "gallery.html")
+_RESULTS = (
+    *("predictions.csv", "cines.csv", "readers.csv", "metrics.json", "scores.json", "report_data.json"),
+    *("report.html", "gallery.html"),
+)
 _GATE, _SECONDS_AT_THE_GATE = "gate.lock", 600
 
 
@@ -200,6 +209,11 @@ class OutputFolder:
     def _names(self) -> tuple[str, ...]:
         of_a_run = ("configs", "docs", "models", "LICENSE", "simulated", "trained_on.json")
         return (*_FOLDERS, *_RESULTS, *(of_a_run if self.kind == "run" else ()))
+
+
+def report_files(folder: Path) -> list[Path]:
+    """The plots and tables in a run or an evaluation that sonocad wrote."""
+    return [file for name in ("plots", "tables") for kind in _FOLDERS[name] for file in (folder / name).glob(kind)]
 
 
 def _is_held(lock: Path) -> bool:

@@ -28,23 +28,24 @@ class Calibration:
     def __call__(self) -> None:
         if "probabilities" not in self.network.outputs:
             return
-        scored = []
+        scored, rows = [], []
 
         def collect() -> None:
             output = self.evaluator.state.output
             if "logits" in output and output["label"] >= 0:
                 scored.append((output["logits"].numpy(), output["label"]))
+                rows.append(self.evaluator.state.iteration - 1)
 
         if len(self.evaluator.dataset):
             with self.evaluator.add_event_handler(Events.ITERATION_COMPLETED, collect):
                 self.evaluator.run()
-        calibrate(self.network, scored, threshold=self.threshold)
+        calibrate(self.network, scored, threshold=self.threshold, part="validation", rows=rows)
 
 
-def calibrate(network: Model, scored: Sequence[tuple[Any, int]], *, threshold: Threshold) -> None:
-    """Fit to the logits and the class of each case."""
+def calibrate(network: Model, scored: Sequence[tuple[Any, int]], *, threshold: Threshold, **cases: Any) -> None:
+    """Fit to the logits and the class of each case. `cases` go to `Decision.fit`."""
     logits, labels = np.array([logits for logits, _ in scored]), np.array([label for _, label in scored])
-    network.decision.fit(logits, labels, task=network.task, threshold=threshold)
+    network.decision.fit(logits, labels, task=network.task, threshold=threshold, **cases)
 
 
 def calibrate_final(

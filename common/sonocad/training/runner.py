@@ -66,7 +66,12 @@ class Fit:
     """What the stages chose, and on what grounds."""
 
     def state(self) -> dict[str, Any]:
-        return vars(self) | {"model": self.model.state_dict(), "sizes": self.model.fitted_sizes()}
+        model = self.model
+        return vars(self) | {
+            "model": model.state_dict(),
+            "sizes": model.fitted_sizes(),
+            "held_out": model.decision.held_out,
+        }
 
     def save(self, path: Path) -> None:
         save_tensors(path, self.state())
@@ -76,6 +81,7 @@ class Fit:
         state = torch.load(file, map_location="cpu", weights_only=True)
         model = _build_model(config, state.pop("sizes"))
         model.load_state_dict(state.pop("model"))
+        model.decision.held_out = state.pop("held_out")
         return cls(model, **state)
 
 
@@ -190,6 +196,7 @@ def _new_model(config: Config, task: Task, earlier: Model | None) -> Model:
     model = _build_model(config, task_sizes(task))
     model.set_task(task)
     if earlier is not None:
+        earlier.set_covariates(None)  # They were fitted to scores that are about to change.
         model.start_from(earlier)
         if config["threshold"] != "balanced":  # A few cases leave the inherited calibration as it is.
             model.decision.threshold.fill_(config["threshold"])

@@ -1,5 +1,6 @@
 """External validation: scoring a finished model on cases that it has never seen."""
 
+import logging
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,18 +12,22 @@ from sonocad.cohort import Cohort, read_cohort
 from sonocad.cohort.labels import spell_as_model
 from sonocad.cohort.structures import model_structures
 from sonocad.errors import Refusal
-from sonocad.evaluation.subgroups import subgroup_problems
 from sonocad.files import write_json
 from sonocad.inference import predict_cases
+from sonocad.inference.combined import CombinedModel
 from sonocad.networks import Model
 from sonocad.progress import show_progress
 from sonocad.report import CaseFiles
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
+from sonocad.runs.report_data import SAVED, Analysis, ReportData
 from sonocad.runs.trained_on import INCOMPLETE, TrainedOn
+from sonocad.workflows.analysis import analysis_problems
 from sonocad.workflows.examine import audit_facts, examine
 from sonocad.workflows.regions import unsuitable_inputs
-from sonocad.workflows.results import describe_cases, log_failures, log_results, write_results
+from sonocad.workflows.results import describe_answers, describe_cases, log_failures, log_results, write_results
+
+logger = logging.getLogger(__name__)
 
 
 def evaluate(config: Config) -> int:
@@ -40,7 +45,11 @@ def evaluate(config: Config) -> int:
     audit = examine(cohort, config.region, training=False)
     cases = cohort.cases
     problems += cohort.problems + _match_classes(cohort, model) + output.threats_to(cases, [cohort.source])
-    problems += subgroup_problems(cases, config["subgroup"])
+    trained, combined = read_record(config.root), CombinedModel.of(model)
+    point = {key: trained.get("settings", {}).get(key) for key in ("sensitivity", "specificity")}
+    analysis, of_run = Analysis.of(config.content | point), ReportData.read(config.root)
+    problems += analysis_problems(analysis, cases, model.task)
+    problems += combined.problems(cases) if combined else []
     problems += _merged_away(options.merge, model)
     problems += unsuitable_inputs(config, model, cases)
     trained_on = TrainedOn.read(config.root)
@@ -57,6 +66,7 @@ def evaluate(config: Config) -> int:
         "separation": _separation(trained_on, cohort, config),
         **audit_facts(audit),
     }
+    facts["cautions"] += combined.cautions(cases) if combined else []
     if not trained_on:
         facts["cautions"] += ["The model came without its record of training cases, so it may have seen some of these."]
     elif not trained_on.complete:
@@ -73,14 +83,18 @@ def evaluate(config: Config) -> int:
             model=model,
             name=bundle_name(config),
             title="external validation",
-            record=read_record(config.root),
+            record=trained,
             seconds=round(time.monotonic() - started),
             facts=facts,
+            analysis=analysis,
+            held_out={SAVED: of_run.held_out.get(SAVED, {})} if of_run else {},
         )
         record = {"data_fingerprint": data_fingerprint(cases)} | base_record(only_simulated=metrics["simulated"])
         write_json(output.staging / output.record, record)
         output.publish()
     output.finish()
+    if combined:
+        logger.info("%s", describe_answers(combined, cases, predictions))
     log_results(metrics, path)
     return log_failures(cases, predictions)
 

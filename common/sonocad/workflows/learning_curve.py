@@ -22,6 +22,7 @@ from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record
 from sonocad.training import check_stages
+from sonocad.workflows.analysis import plan_problems
 from sonocad.workflows.examine import audit_facts
 from sonocad.workflows.plan import Plan, make_plan, model_name
 from sonocad.workflows.results import describe_cases
@@ -58,7 +59,7 @@ def learning_curve(config: Config) -> int:
     if config["only"] is not None or config["distributed"] or int(os.environ.get("WORLD_SIZE", 1)) > 1:
         problems.append("--learning-curve runs as one process. Leave out --only and torchrun.")
     whole = make_plan(config, Path(config["dataset_dir"]), problems)
-    problems = output.threats_to(whole.cohort.cases, [whole.cohort.source])
+    problems = output.threats_to(whole.cohort.cases, [whole.cohort.source]) + plan_problems(whole)
     if problems:
         raise Refusal(problems)
     plan = _CurvePlan(**{field.name: getattr(whole, field.name) for field in fields(whole)}, sizes=_sizes(whole))

@@ -87,7 +87,11 @@ class Plan:
         # The fingerprint knows one frame as it is displayed. A model may read the other slices, or more bits.
         files = [(case.file_digest, *map(file_digest, case.masks)) for case in cases]
         return {
-            **{key: value for key, value in self.config.content.items() if key not in {*OF_THE_MACHINE, "subgroup"}},
+            **{
+                key: value
+                for key, value in self.config.content.items()
+                if key not in {*OF_THE_MACHINE, "subgroup", "reader"}
+            },
             "the data": [data_fingerprint(cases), hashlib.sha256(json.dumps(files).encode()).hexdigest()],
             "inference.json": read_stored(self.config.folder, "configs/inference.json"),
             "start_from": self.start and self.start.digest,

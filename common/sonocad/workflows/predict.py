@@ -14,6 +14,7 @@ from sonocad.cohort.case import number_cases
 from sonocad.errors import Refusal
 from sonocad.files import file_digest, write_json
 from sonocad.inference import Reading, predict_cases, readings
+from sonocad.inference.combined import CombinedModel
 from sonocad.integrations.dicom import Maker, export_dicom, missing_extra
 from sonocad.networks import Model
 from sonocad.progress import Progress, show_progress, subtask
@@ -23,7 +24,7 @@ from sonocad.report.wording import UNFAMILIAR
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, bundle_name, recorded_options
 from sonocad.workflows.regions import find_regions, unsuitable_inputs
-from sonocad.workflows.results import log_failures
+from sonocad.workflows.results import describe_answers, log_failures
 
 logger = logging.getLogger(__name__)
 
@@ -51,6 +52,8 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     number_cases(cases)
     find_regions(cases, config.region)
     problems = output.threats_to(cases, inputs) + unsuitable_inputs(config, model, cases)
+    combined = CombinedModel.of(model)
+    problems += combined.problems(cases) if combined else []
     if problems:
         raise Refusal(problems)
     with output.claim(), show_progress() as progress:
@@ -74,8 +77,13 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
     output.finish()
     if model.task.simulated:
         logger.info("This model was trained on simulated scans. Its predictions say nothing about real patients.")
-    if model.task.positive and "probabilities" in model.outputs:
-        logger.info("A scan is called %s from a score of %.2f.", model.task.positive, record["threshold"])
+    if combined:
+        for line in describe_answers(combined, cases, predictions), *combined.cautions(cases):
+            logger.info("%s", line)
+    if model.task.positive:
+        for name, threshold in {one.answered_by: one.threshold for one in predictions if one.threshold}.items():
+            whose = f" of the {name} model" if name else ""
+            logger.info("A scan is called %s from a score%s of %.2f.", model.task.positive, whose, threshold)
     if model.task.structures:
         values = (f"{number} is {name}" for number, name in enumerate(model.task.structures, 1))
         logger.info("In the masks, %s.", ", ".join(values))

@@ -11,17 +11,21 @@ from scipy.special import softmax
 
 from sonocad.bundle import Config
 from sonocad.cohort import Case, Cohort
-from sonocad.cohort.case import have_patients
+from sonocad.cohort.case import COLUMNS, IMAGE_FILE, JOIN_COLUMNS, have_patients
 from sonocad.cohort.failures import public_failure
-from sonocad.evaluation import score
+from sonocad.cohort.tables.table import column_key
 from sonocad.evaluation.diagnosis import Scored
 from sonocad.evaluation.scoring import counted_classes
 from sonocad.files import write_json
 from sonocad.inference import Prediction
+from sonocad.inference.combined import COMBINED, IMAGING, CombinedModel
+from sonocad.inference.operating_point import Sides
 from sonocad.networks import Model
 from sonocad.report import adaptation, wording, write_predictions, write_report
 from sonocad.report.methods import Method
+from sonocad.runs.report_data import Analysis, ReportData
 from sonocad.runs.scores import Scores
+from sonocad.workflows.analysis import analyse
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +44,8 @@ def write_results(
     record: Mapping[str, Any],
     seconds: float,
     facts: Mapping[str, Any],
+    analysis: Analysis,
+    held_out: Mapping[str, Mapping[str, Sides]],
 ) -> dict[str, Any]:
     """Write the predictions, metrics.json (the figures, and `facts` about how they were made) and the report.
 
@@ -47,36 +53,73 @@ def write_results(
         pairs: the tested cases of `cohort`, with their predictions.
         name: of the bundle or the model.
         record: the `settings` that the model was trained with, and what it was `started_from`.
+        held_out: as in `ReportData`.
     """
     cases, predictions = [case for case, _ in pairs], [prediction for _, prediction in pairs]
     inputs = (case.inputs(region=config.region) for case in cases)
     given = sum(bool(item.get("roi") or item.get("outline")) for item in inputs)
-    subgroup = config["subgroup"]
-    metrics = score(cases, predictions, model.task, subgroup=subgroup, held_out=config.content.get("hold_out")) | {
-        "calibrated": any(p.logits and not np.allclose(softmax(p.logits), p.probabilities or ()) for p in predictions),
+    combined, imaging = CombinedModel.of(model), [prediction.of_model(IMAGING) for prediction in predictions]
+    data = ReportData(
+        title=f"{name}: {title}",
+        method=Method.of(config, model, record),
+        cases=cohort.cases,
+        analysis=analysis,
+        columns=other_columns(cohort, record.get("settings", {}), config.content),
+        covariates=combined.columns if combined and any(p.alternatives for p in predictions) else [],
+        held_out=held_out,
+    )
+    metrics = analyse(pairs, model.task, data, analysis) | {
+        "calibrated": any(p.logits and not np.allclose(softmax(p.logits), p.probabilities or ()) for p in imaging),
         "rows": len(cohort.cases) + sum(cohort.left_out.values()),
         "left_out": cohort.left_out,
         **facts,
         "design": facts["design"] + _describe_regions(given, predictions),
     }
+    if combined:
+        metrics["design"] += f" {describe_answers(combined, cases, predictions)}"
+    if data.covariates:
+        metrics["covariates"] = {"model": model.covariates, "odds_ratios": facts.get("odds_ratios")}
+    metrics.pop("odds_ratios", None)
     counted = counted_classes(pairs, model.task)
     write_predictions(folder / "predictions.csv", cases, predictions, model=model, counted=counted)
     write_json(folder / "metrics.json", metrics)
     about = {"bundle": name, "seconds": seconds, "device": model.task_json.device.type, "regions": given}
     Scores(model.task, pairs, about | {key: metrics[key] for key in ("grouped_by", "simulated")}).write(folder)
-    method = Method.of(config, model, record)
-    title = f"{name}: {title}"
+    data.write(folder)
     write_report(
         folder,
         pairs,
         cohort=cohort.cases,
         task=model.task,
         metrics=metrics,
-        title=title,
-        method=method,
-        subgroup=subgroup,
+        title=data.title,
+        method=data.method,
+        subgroup=analysis.subgroup,
+        pictures=folder,
     )
     return metrics
+
+
+def other_columns(cohort: Cohort, *layers: Mapping[str, Any]) -> list[str]:
+    """The table's headers, except those that these `layers` of settings read as one of ours, or choose rows by."""
+    used = ({*COLUMNS, IMAGE_FILE} - {"label"}) | {cohort.label_column}
+    for settings in layers:
+        used |= {*settings.get("columns", {}).values(), *settings.get("where", ()), settings.get("hold_out") or ""}
+        used |= set(JOIN_COLUMNS) if settings.get("images") else set()
+    keys = set(map(column_key, used))
+    return [header for header in cohort.headers if header.strip() and column_key(header) not in keys]
+
+
+def describe_answers(model: CombinedModel, cases: Sequence[Case], predictions: Sequence[Prediction]) -> str:
+    """Which of a model's two answers was used."""
+    if not any(prediction.alternatives for prediction in predictions):
+        return f"The imaging model answered alone, since there are no values of {', '.join(model.absent(cases))}."
+    counts = Counter(prediction.answered_by for prediction in predictions)
+    columns = ", ".join(model.columns)
+    text = f"The combined model, which adds {columns} to the scan, answered for {counts[COMBINED]} images."
+    if counts[IMAGING]:
+        text += f" The imaging model answered for the {counts[IMAGING]} without such values."
+    return text
 
 
 def describe_cases(cases: Sequence[Case]) -> str:

@@ -1,20 +1,25 @@
 """The files of a finished run."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from sonocad.evaluation.adaptation import compare_with_start
 from sonocad.evaluation.diagnosis import Scored
+from sonocad.evaluation.regression import odds_ratios
 from sonocad.inference import Prediction
+from sonocad.inference.combined import IMAGING, CombinedModel
+from sonocad.inference.operating_point import Sides
 from sonocad.networks import Model
 from sonocad.report import adaptation
 from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, data_fingerprint, user_settings
+from sonocad.runs.report_data import SAVED, Analysis
 from sonocad.runs.storage import store_model
 from sonocad.runs.trained_on import INCOMPLETE, TrainedOn
+from sonocad.training.held_out import HeldOut, lesion_cases
 from sonocad.workflows.examine import audit_facts
-from sonocad.workflows.plan import FINAL, Plan
+from sonocad.workflows.plan import FINAL, Plan, model_name
 from sonocad.workflows.results import describe_cases, write_results
 
 _COPIES = "from the training side of a fold that tests a copy or the same person"
@@ -29,6 +34,8 @@ def write_run(
     *,
     calibration: str,
     start: Sequence[Prediction] | None,
+    held_out: HeldOut,
+    sides: Mapping[str, Sides],
 ) -> None:
     """Write the run into the staging folder.
 
@@ -36,6 +43,7 @@ def write_run(
         results: the history, choices and seconds of each of the plan's models.
         calibration: a sentence on how the final model was calibrated, if there is one.
         start: the predictions for `pairs` of the model that was adapted, if there is one.
+        held_out, sides: what the saved model's covariates and thresholds were fitted to.
     """
     config, folder, started_from = plan.config, output.staging, plan.start and plan.start.digest
     copies = sum(split.copies_left_out for split in plan.splits.values())
@@ -52,9 +60,13 @@ def write_run(
     if not inherited.complete:
         facts["cautions"] += [INCOMPLETE]
     if start is not None:
-        comparison = compare_with_start(pairs, start, model.task)
+        comparison = compare_with_start([(case, own.of_model(IMAGING)) for case, own in pairs], start, model.task)
         facts["adaptation"] = comparison | adaptation.conclusion(comparison["differences"])
         facts["cautions"] = adaptation.cautions(facts["adaptation"]) + facts["cautions"]
+    kept, combined = plan.models[plan.kept], CombinedModel.of(model)
+    if combined:
+        training = lesion_cases(kept, model.task)
+        facts["odds_ratios"] = odds_ratios(combined, training, held_out.cases, held_out.probabilities, model.task)
     metrics = write_results(
         folder,
         config,
@@ -66,8 +78,9 @@ def write_run(
         record={"settings": user_settings(config), "started_from": started_from},
         seconds=sum(result["seconds"] for name, result in results.items() if name != FINAL),
         facts=facts,
+        analysis=Analysis.of(config.content),
+        held_out={str(fold): results[model_name(fold)]["sides"] for fold in plan.splits} | {SAVED: sides},
     )
-    kept = plan.models[plan.kept]
     inherited.plus([*kept.train, *kept.validation], plan.audit.signatures).write(folder)
     record = {
         "model": plan.kept,

@@ -14,11 +14,12 @@ import numpy as np
 import torch
 
 from sonocad.bundle import Config
-from sonocad.cohort import Case, simulate_cohort
+from sonocad.cohort import Case, Split, simulate_cohort
 from sonocad.errors import Refusal, SonocadError
-from sonocad.evaluation.subgroups import subgroup_problems
 from sonocad.files import read_json, sync_tree, write_json
 from sonocad.inference import Prediction, predict_cases
+from sonocad.inference.operating_point import OperatingPoint, Sides
+from sonocad.networks import Model
 from sonocad.progress import Progress, show_progress, silent, subtask
 from sonocad.report import CaseFiles
 from sonocad.runs.card import method_name
@@ -27,7 +28,9 @@ from sonocad.runs.record import read_record
 from sonocad.training import Fit, fit_model
 from sonocad.training.calibration import calibrate_final
 from sonocad.training.distributed import process_group, rank, torchrun_problems
+from sonocad.training.held_out import HeldOut, fit_to_held_out
 from sonocad.training.runner import fit_beside_rank_0, release_other_ranks
+from sonocad.workflows.analysis import plan_problems
 from sonocad.workflows.plan import FINAL, Examined, Plan, make_plan, model_name
 from sonocad.workflows.results import describe_cases, log_results
 from sonocad.workflows.run_files import write_run
@@ -61,7 +64,7 @@ def _train(config: Config, examined: Examined | None) -> int:
     plan = make_plan(config, Path(data), problems, examined) if data is not None else None
     if plan:
         problems += output.threats_to(plan.cohort.cases, [plan.cohort.source])
-        problems += subgroup_problems(plan.cohort.cases, config["subgroup"])
+        problems += plan_problems(plan)
     if problems:
         raise Refusal(problems)
     with ExitStack() as held:
@@ -71,6 +74,8 @@ def _train(config: Config, examined: Examined | None) -> int:
             if plan is None:
                 logger.info("No data was named, so this run trains on simulated scans.")
                 plan = make_plan(config, simulate_cohort(path / "simulated", **config["simulated"]), [])
+                if problems := plan_problems(plan):
+                    raise Refusal(problems)
             done = recovered and read_record(path)["job_digest"] == plan.digest
             if not done:
                 _resume_or_clear(plan, output, only)
@@ -164,10 +169,27 @@ class _Run:
             calibration = calibrate_final(
                 model, results[FINAL]["choices"], folds, threshold=self.config["threshold"], adapted=adapted
             )
+        kept = self.splits[self.plan.kept]
+        held_out = HeldOut.of_tests(pairs, model.task) if self.plan.refit else HeldOut.of_fold(model, kept)
+        sides = self._fit_to_held_out(model, held_out, kept)
         before = {code: Prediction(**row) for result in results.values() for code, row in result["start"].items()}
         start = [before[case.code] for case, _ in pairs] if self.plan.adapting else None
-        write_run(self.plan, self.output, model, pairs, results, calibration=calibration, start=start)
+        write_run(
+            self.plan,
+            self.output,
+            model,
+            pairs,
+            results,
+            calibration=calibration,
+            start=start,
+            held_out=held_out,
+            sides=sides,
+        )
         self.output.publish()
+
+    def _fit_to_held_out(self, model: Model, held_out: HeldOut, split: Split) -> dict[str, Sides]:
+        point = OperatingPoint.of(self.config.content)
+        return fit_to_held_out(model, held_out, split, covariates=self.config["covariates"], point=point)
 
     def _file(self, name: str, suffix: str) -> Path:
         return self.output.work / f"{_stem(name)}{suffix}"
@@ -183,13 +205,17 @@ class _Run:
             cache_dir=self.cache,
             progress=subtask(progress, 0, 0.96),
         )
+        # The final model waits for the folds' predictions.
+        sides = {} if name == FINAL else self._fit_to_held_out(fit.model, HeldOut.of_fold(fit.model, split), split)
         # Test cases go through the inference config, exactly as new scans will.
         inference = Config.load(self.config.folder, "inference")
         inference = inference.updated(
             self.config.model_settings(fit.model.fitted_sizes()) | {"device": self.config["device"]}
         )
         sink = CaseFiles(self.output.staging, fit.model.task, score=True, region=self.config.region)
-        predictions = predict_cases(inference, fit.model, split.test, sink=sink, progress=subtask(progress, 0.96, 1))
+        predictions = predict_cases(
+            inference, fit.model, split.test, sink=sink, progress=subtask(progress, 0.96, 1), has_covariates=True
+        )
         # A file that has become unreadable can be put back, and a model that fails on every case is broken.
         broken = all(prediction.failed for prediction in predictions)
         errors = [prediction.error for prediction in predictions if prediction.excluded or broken]
@@ -197,7 +223,7 @@ class _Run:
             raise SonocadError(f"{errors[0]} Then give the same command again.")
         sync_tree(self.output.staging)  # The next file says that the masks and pictures are there.
         results: dict[str, Any] = {"predictions": list(map(asdict, predictions))}
-        results |= {"history": fit.history, "choices": fit.choices}
+        results |= {"history": fit.history, "choices": fit.choices, "sides": sides}
         results["seconds"] = round(time.monotonic() - started)
         results["start"] = self._predict_with_start(inference, split.test, fit.model.task_json.device)
         write_json(self._file(name, ".json"), results)

@@ -59,7 +59,7 @@ def test_monai_downloads_the_zip_as_the_same_bundle(pack, tiny_run, tmp_path):
 
 def test_the_card_has_the_figures_and_hugging_face_reads_it(pack, tiny_run):
     dice = read_json(tiny_run / "metrics.json")["outlines"]["figures"]["lesion_dice"]
-    row = "| Lesion Dice | {value:.3f} | {low:.3f} to {high:.3f} | {baseline:.3f} | {n} |".format(**dice)
+    row = "| Dice | {value:.3f} | {low:.3f} to {high:.3f} | {baseline:.3f} | {n} |".format(**dice)
     for text in row, "trained on simulated scans", "can run any code", "not a medical device", "No head keeps":
         assert text in card(pack)
     hub = ModelCard.load(pack / "README.md")

@@ -1,5 +1,6 @@
 """Joining a sheet of patients to a folder tree. Where two readings are possible, neither is taken."""
 
+import os
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -40,6 +41,8 @@ def join(
     if not folder.is_dir():
         raise Refusal(f"--images {folder} is not a folder. Give the folder that holds the scans.")
     rows = cohort.cases
+    for row in rows:
+        row.masks = tuple(_find_mask(mask, cohort.source.parent, folder) for mask in row.masks)
     images, strays = read_export(folder)
     named_masks = {mask.resolve() for row in rows for mask in row.masks}
     images = [image for image in images if not (named_masks and image.path.resolve() in named_masks)]
@@ -78,6 +81,12 @@ def join(
         raise Refusal("\n".join([problem, *(proposals or map(str, cohort.unmatched))]))
     if settled.get("side") != "" and (doubt := sheet.doubt_of_sides(cohort)):
         cohort.problems.append(doubt)
+
+
+def _find_mask(mask: Path, beside_table: Path, folder: Path) -> Path:
+    """A mask's path starts at the table or, if no such file is there, at the folder of the scans."""
+    places = [mask, folder / mask.relative_to(beside_table)] if mask.is_relative_to(beside_table) else [mask]
+    return next(filter(os.path.exists, places), mask)
 
 
 class _Sheet:

@@ -17,6 +17,7 @@ from sonocad.errors import Refusal
 
 Named = Literal["file", "visit", "patient"]
 _KEYS = ("accession", "patient")
+_PICTURES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")
 
 
 class Ambiguous(Exception):
@@ -100,11 +101,17 @@ class Matcher:
         found = list(dict.fromkeys(self._files.find(name) + in_folders))
         found = [scan for scan in found if scan in own] or found
         found = found or [self._paths[end] for end in _ends(name.split("/")) if end in self._paths][:1]
+        found = found or self._in_another_format(name)
         shared = PurePath(os.path.commonpath([scan.name for scan in found] or [""])).parts
         is_folder = bool(in_folders) and without_zeros(name.split("/")[-1]) in map(without_zeros, shared)
         if len(found) > 1 and not is_folder:
             raise Ambiguous(f"`image` fits both {found[0].name!r} and {found[1].name!r}. Write its whole path.")
         return found, not is_folder
+
+    def _in_another_format(self, name: str) -> list[Exported]:
+        """x.jpg for a row that names x.png, unless a row names x.jpg itself."""
+        namesakes = self._files.find(stem(name)) if name.endswith(_PICTURES) else []
+        return [scan for scan in namesakes if self._written["image"].isdisjoint(_ends(scan.parts))]
 
     def _read_path(self, scan: Exported, pattern: Pattern) -> bool:
         """Note on the scan what its path says. Of several readings, only those of the sheet's identifiers count."""

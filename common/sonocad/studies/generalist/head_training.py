@@ -127,8 +127,11 @@ def _fit_decisions(
     labelled = labels >= 0
     if task.classes:
         counts = labels[labelled].bincount(minlength=len(task.classes))
-        if not (network.adapted and network.decision.fitted) or counts.min() >= LEAST_TO_CALIBRATE:
-            network.decision.fit(logits[labelled].numpy(), labels[labelled].numpy(), task=task, threshold=threshold)
+        held_out = logits[labelled].numpy(), labels[labelled].numpy()
+        if network.adapted and network.decision.fitted and counts.min() < LEAST_TO_CALIBRATE:
+            network.decision.note_held_out(*held_out)
+        else:
+            network.decision.fit(*held_out, task=task, threshold=threshold)
     if not ((present == 0).any() and (present == 1).any()):
         return
     elsewhere = [Scores(own.scan, own.crop, own.novelty + torch.inf) for own in scores]

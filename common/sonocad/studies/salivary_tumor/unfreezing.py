@@ -102,8 +102,9 @@ class Unfreezing:
 
     def calibrate(self, *, threshold: Threshold) -> dict[str, Any]:
         tried, best, network = self._screened() + self._unfrozen(), self._best(), self.network
+        rows = np.concatenate([held for _, held in self.folds])
         network.decision.fit(
-            self._choice(best).logits.numpy(), self._held.numpy(), task=network.task, threshold=threshold
+            self._choice(best).logits.numpy(), self._held.numpy(), task=network.task, threshold=threshold, rows=rows
         )
         bare = [item["image"] for item in self.dataset.data if not item["roi"]]
         network.largest_crop.fill_(max((max(read_header(image).shape) for image in bare), default=0))
