@@ -76,7 +76,7 @@ def test_the_laplacian_near_the_region_is_that_of_the_whole_image(spacing):
     image, mask = speckle(2, (260, 300))[0], np.zeros((260, 300), bool)
     mask[100:140, 3:50] = True
     whole = sitk.LaplacianRecursiveGaussian(itk_image(image, spacing), 2.0, True)
-    assert np.array_equal(laplacian(image, Region(mask), spacing, 2.0), sitk.GetArrayFromImage(whole)[100:140, 3:50])
+    assert np.array_equal(laplacian(image, Region(mask, spacing), 2.0), sitk.GetArrayFromImage(whole)[100:140, 3:50])
 
 
 @pytest.mark.parametrize("wavelet", ["coif1", "haar", "db4", "bior2.2"])
@@ -175,7 +175,9 @@ def test_a_region_without_values_is_an_error(mask, options, message, engine):
         (np.ones((41, 52)), {"normalize": True}, "flat"),
         (np.ones((41, 52)), {"resample": 30}, "finer"),
         (np.ones((41, 52)), {"resample": 1e-4}, "limit"),
-        (np.ones((3, 41, 52)), {}, "pyradiomics engine"),
+        (np.ones((2, 3, 41, 52)), {}, "Give a grey"),
+        (np.ones((41, 52)), {"resegment_range": [2, 3]}, "After resegmenting"),
+        (np.ones((41, 52)), {"minimum_roi_size": 42}, "has 42 pixels"),
     ],
 )
 def test_an_image_without_values_is_an_error(image, options, message):

@@ -1,5 +1,5 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from unittest import mock
 
 import numpy as np
@@ -45,9 +45,9 @@ def test_a_parameter_file_means_what_it_means_to_pyradiomics(tmp_path):
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        ("setting: {distances: [1, 2], binwidth: 3}", ["distances", "binwidth"]),
-        ("setting: {force2D: true}", ["--engine pyradiomics"]),
-        ("imageType: {Gradient: {}, Wavelet: {level: 2, binWidth: 3}}", ["Gradient", "level", "binWidth"]),
+        ("setting: {gldm_a: 1, binwidth: 3}", ["gldm_a", "binwidth"]),
+        ("setting: {geometryTolerance: 100}", ["geometryTolerance"]),
+        ("imageType: {LBP2D: {}, Wavelet: {level: 2, label: 3}}", ["LBP2D", "level", "label"]),
         ("featureClass: {glcm: [SumVariance], gldzm: , ngtdm: Busyness}", ["SumVariance", "gldzm", "ngtdm"]),
         ("voxelSetting: {kernelRadius: 2}\nsettings: {}", ["settings is not", "kernelRadius"]),
         ("imageType: {LoG: {}}", ["sigma"]),
@@ -65,7 +65,7 @@ def test_what_we_lack_is_refused_by_name(tmp_path, text, named):
 
 
 def test_options_override_the_file(tmp_path):
-    path = write(tmp_path, "setting: {binCount: 16, label: 2}")
+    path = write(tmp_path, "{setting: {binCount: 16, label: 2}, imageType: {Original: {binWidth: 3}}}")
     assert Settings.from_options({"bin_width": 5}, parameter_file=path) == Settings(bin_width=5, mask_value=2)
 
 
@@ -86,6 +86,9 @@ def test_options_override_the_file(tmp_path):
         {"classes": None},
         {"features": ["glcm_Energy"]},
         {"engine": "other"},
+        {"distances": []},
+        {"resegment_range": [1, 2, 3]},
+        {"image_settings": {"log": {"bin_width": 0}}},
         {"binWidth": 5},
     ],
 )
@@ -96,6 +99,7 @@ def test_a_bad_value_is_refused_by_name(options):
 
 def test_settings_survive_json():
     settings = Settings(filters="LoG, wavelet", sigmas=[1, 2], resample=[1, 2], features=["glcm_Id"], bin_count=8)
+    settings = replace(settings, image_settings={"log": {"bin_count": None, "distances": [1, 2]}})
     assert {Settings(**json.loads(json.dumps(asdict(settings))))} == {settings}
 
 

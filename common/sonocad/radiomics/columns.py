@@ -22,22 +22,30 @@ def columns(settings: Settings, dimensions: int) -> dict[str, tuple[str, str, st
 
 
 def chosen_features(settings: Settings, dimensions: int) -> dict[str, list[str]]:
-    """The features asked for, by class. For a volume, `shape2D` stands for `shape`."""
+    """The features asked for, by class. For a volume, `shape2D` stands for `shape` unless it is of one slice."""
     chosen = {}
+    of_one_slice = settings.force_2d and settings.classes != Settings.classes
     for name in settings.classes:
         if name == "shape" and dimensions == 2:
             continue
-        name = "shape" if name == "shape2D" and dimensions == 3 else name
+        name = "shape" if name == "shape2D" and dimensions == 3 and not of_one_slice else name
         only = [feature.removeprefix(f"{name}_") for feature in settings.features if feature.startswith(f"{name}_")]
         chosen[name] = only or list(FEATURES[name])
     return chosen
 
 
 def image_names(settings: Settings, dimensions: int) -> list[str]:
-    low, *others = ("wavelet-" + "".join(band) for band in product("LH", repeat=2 if settings.force_2d else dimensions))
-    filtered = {"log": [log_name(sigma) for sigma in settings.sigmas], "wavelet": [*others, low]}
-    names = [name for kind in settings.filters for name in filtered[kind]]
-    return ["original", *names] if settings.original else names
+    names = []
+    for kind, own in settings.image_types().items():
+        if kind == "log":
+            names += map(log_name, own.sigmas)
+        elif kind == "wavelet":
+            axes = dimensions if own.flat_axis(dimensions) is None else 2
+            low, *others = ("wavelet-" + "".join(band) for band in product("LH", repeat=axes))
+            names += [*others, low]
+        else:
+            names.append(kind)
+    return names
 
 
 def log_name(sigma: float) -> str:

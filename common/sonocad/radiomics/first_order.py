@@ -34,6 +34,7 @@ def first_order(values: np.ndarray, levels: Levels, *, pixel_area: float, shift:
         "RobustMeanAbsoluteDeviation": _moments(core, core.sum() / len(core))[0] if len(core) else math.nan,
         "RootMeanSquared": math.sqrt(energy / len(values)),
         "Skewness": third / (variance * math.sqrt(variance) or 1),
+        "StandardDeviation": math.sqrt(variance),
         "TotalEnergy": energy * pixel_area,
         "Uniformity": shares @ shares,
         "Variance": variance,

@@ -1,6 +1,7 @@
-"""The grey level co-occurrence matrix: symmetric, at distance 1, with features averaged over the directions."""
+"""The grey level co-occurrence matrix: symmetric, with features averaged over the directions unless weighted."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -12,23 +13,36 @@ from sonocad.radiomics.region import Region
 _NAMES = [name for name in FEATURES["glcm"] if name != "MCC"]
 
 
-def glcm(levels: Levels, region: Region) -> dict[str, float]:
-    """The GLCM features, over the directions in which two pixels touch. They are NaN if there is none."""
-    counts = [pairs for pairs in _count(levels.grid, region.inside, region.steps, len(levels.values)) if pairs.any()]
-    if not counts:
-        return dict.fromkeys(FEATURES["glcm"], math.nan)
+def glcm(levels: Levels, region: Region, norm: str | None, *, with_mcc: bool) -> dict[str, float]:
+    """The GLCM features, over the directions in which the region has neighbours. They are NaN if there is none."""
     table, correlations = [], []
-    for pairs in counts:
-        joint, marginal = _probabilities(pairs)
+    for joint, marginal in _matrices(levels, region, norm):
         table.append(_features(joint, marginal, levels.values))
-        correlations.append(_maximal_correlation(joint, marginal))
+        correlations.append(_maximal_correlation(joint, marginal) if with_mcc else 1)
+    if not table:
+        return dict.fromkeys(FEATURES["glcm"], math.nan)
     features = {name: _mean(column) for name, column in zip(_NAMES, zip(*table, strict=True), strict=True)}
     if min(correlations) < 1e-4:
         # Where neighbours are independent, rounding decides whether PyRadiomics counts the direction at all.
-        squares = np.sort(np.linalg.eigvals([_transitions(*_probabilities(pairs)) for pairs in counts]))[:, -2]
+        squares = np.sort([np.linalg.eigvals(_transitions(*pair)) for pair in _matrices(levels, region, norm)])[:, -2]
         with np.errstate(invalid="ignore"):
             correlations = np.sqrt(squares).real.tolist()
-    return features | {"MCC": _mean(correlations)}
+    return features | {"MCC": _mean(correlations)} if with_mcc else features
+
+
+def _matrices(levels: Levels, region: Region, norm: str | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """The joint and marginal probabilities of each direction in turn, or of their weighted sum."""
+    counts: Iterator[np.ndarray] = (
+        _count(levels.grid, region.inside, step, len(levels.values))[1:, 1:].astype(float) for step in region.steps
+    )
+    if norm:
+        weights = (
+            np.ones(len(region.steps))
+            if norm == "no_weighting"
+            else np.exp(-(region.lengths(region.offsets, norm) ** 2))
+        )
+        counts = iter([sum((weight * pairs for weight, pairs in zip(weights, counts, strict=True)), np.zeros((1, 1)))])
+    return (_probabilities(pairs) for pairs in counts if pairs.any())
 
 
 def _mean(values: tuple[float, ...] | list[float]) -> float:
@@ -46,17 +60,16 @@ def _maximal_correlation(joint: np.ndarray, marginal: np.ndarray) -> float:
 
 
 @kernel
-def _count(grid: np.ndarray, inside: np.ndarray, steps: np.ndarray, levels: int) -> np.ndarray:
-    counts = np.zeros((len(steps), levels + 1, levels + 1), np.int32)
+def _count(grid: np.ndarray, inside: np.ndarray, step: int, levels: int) -> np.ndarray:
+    counts = np.zeros((levels + 1, levels + 1), np.int32)
     for position in inside:
-        for direction in range(4):
-            counts[direction, grid[position], grid[position + steps[direction]]] += 1
-    return counts[:, 1:, 1:]
+        counts[grid[position], grid[position + step]] += 1
+    return counts
 
 
 @kernel
 def _probabilities(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    size, total = len(pairs), 0
+    size, total = len(pairs), 0.0
     for i in range(size):
         for j in range(size):
             total += 2 * pairs[i, j]
@@ -68,16 +81,11 @@ def _probabilities(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return joint, marginal
 
 
-@kernel
 def _transitions(joint: np.ndarray, marginal: np.ndarray) -> np.ndarray:
     """Haralick's Q."""
-    size = len(joint)
-    q = np.zeros((size, size))
-    for i in range(size):
-        for k in range(size):
-            if joint[i, k]:
-                for j in range(size):
-                    q[i, j] += joint[i, k] * joint[j, k] / (marginal[i] * marginal[k] + EPSILON)
+    q = np.zeros_like(joint)
+    for column, share in zip(joint.T, marginal, strict=True):
+        q += column[:, None] * column / (marginal[:, None] * share + EPSILON)
     return q
 
 
@@ -102,13 +110,18 @@ def _features(joint: np.ndarray, marginal: np.ndarray, levels: np.ndarray) -> tu
 
     sums, differences = np.zeros(2 * top + 1), np.zeros(top)
     autocorrelation = covariance = energy = peak = hxy = hxy1 = hxy2 = 0.0
+    surprises, own_surprises = np.empty((size, size)), np.empty((size, size))
+    for i in range(size):  # the logarithms take most of the time, and the matrix is symmetric
+        for j in range(i + 1):
+            surprises[i, j] = surprises[j, i] = -np.log2(marginal[i] * marginal[j] + EPSILON)
+            if joint[i, j]:
+                own_surprises[i, j] = own_surprises[j, i] = -np.log2(joint[i, j] + EPSILON)
     for i in range(size):
         for j in range(size):
-            p, independent = joint[i, j], marginal[i] * marginal[j]
-            surprise = -np.log2(independent + EPSILON)
-            hxy2 += independent * surprise
+            p, surprise = joint[i, j], surprises[i, j]
+            hxy2 += marginal[i] * marginal[j] * surprise
             if p:
-                hxy -= p * np.log2(p + EPSILON)
+                hxy += p * own_surprises[i, j]
                 hxy1 += p * surprise
                 sums[int(levels[i] + levels[j])] += p
                 differences[int(abs(levels[i] - levels[j]))] += p

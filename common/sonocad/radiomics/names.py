@@ -28,3 +28,17 @@ _NAMES = {
 }
 FEATURES = {name: tuple(features.split()) for name, features in _NAMES.items()}
 """The features of each class. `shape` is that of volumes."""
+
+_REDUNDANT = {
+    "firstorder": ("StandardDeviation",),
+    "shape2D": ("SphericalDisproportion",),
+    "shape": ("Compactness1", "Compactness2", "SphericalDisproportion"),
+}
+ON_REQUEST = {name: features + _REDUNDANT.get(name, ()) for name, features in FEATURES.items()}
+"""The same with those that follow from others, and are given only where they are named."""
+
+IMAGE_TYPES = {
+    name.lower(): name
+    for name in ("Original", "LoG", "Wavelet", "Square", "SquareRoot", "Logarithm", "Exponential", "Gradient")
+}
+"""Our name for each, and PyRadiomics's."""

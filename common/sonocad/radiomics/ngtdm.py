@@ -10,26 +10,23 @@ from sonocad.radiomics.region import Region
 
 def ngtdm(levels: Levels, region: Region) -> dict[str, float]:
     """The NGTDM features. A flat region has PyRadiomics's values: a coarseness of a million, and 0 for the others."""
-    differences = _differences(levels.grid, region.inside, region.steps, levels.values)
+    tones = np.append(0, levels.values).astype(np.int32).take(levels.grid)
+    sums = region.sum_of_neighbours(tones)
+    differences = _differences(levels.grid, region.inside, sums, region.neighbour_counts, levels.values)
     features = _features(levels.values, levels.counts / len(region.inside), differences, len(region.inside))
     return dict(zip(FEATURES["ngtdm"], features, strict=True))
 
 
 @kernel
-def _differences(grid: np.ndarray, inside: np.ndarray, steps: np.ndarray, levels: np.ndarray) -> np.ndarray:
+def _differences(
+    grid: np.ndarray, inside: np.ndarray, sums: np.ndarray, counts: np.ndarray, levels: np.ndarray
+) -> np.ndarray:
     """For each level, how far its pixels are from the mean of their neighbours, in all."""
-    tones = np.zeros(len(grid), np.uint16)
-    for position in inside:
-        tones[position] = levels[grid[position] - 1]
     differences = np.zeros(len(levels))
     for position in inside:
-        total = count = 0
-        for direction in range(4):
-            for tone in (tones[position - steps[direction]], tones[position + steps[direction]]):
-                total += tone
-                count += tone > 0
-        if count:
-            differences[grid[position] - 1] += abs(tones[position] - total / count)
+        if counts[position]:
+            rank = grid[position] - 1
+            differences[rank] += abs(levels[rank] - sums[position] / counts[position])
     return differences
 
 

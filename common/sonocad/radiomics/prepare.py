@@ -1,42 +1,85 @@
-"""What comes before the filters: normalising, resampling and cropping."""
+"""What comes before the filters: normalising, resampling, cropping and resegmenting."""
 
 import numpy as np
 
 from sonocad.errors import ImageError
 from sonocad.images.header import MAX_FRAME_PIXELS
-from sonocad.radiomics.itk import run_filter, to_itk
-from sonocad.radiomics.region import checked_box, widen
+from sonocad.radiomics.itk import Placement, run_filter, to_itk
+from sonocad.radiomics.region import bounding_box, widen
 from sonocad.radiomics.settings import Settings
 
 Grid = tuple[np.ndarray, np.ndarray, tuple[float, ...]]
 """An image, its mask and their spacing."""
 
 
-def prepare(image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], settings: Settings) -> Grid:
+def prepare(
+    image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], placement: Placement | None, settings: Settings
+) -> Grid:
+    box = bounding_box(mask)
     if settings.normalize:
         image = _normalize(image, settings)
     target = settings.target_spacing(image.ndim)
     if target:
-        target = tuple(new or old for new, old in zip(target, spacing, strict=True))
+        # As in PyRadiomics, a region within one slice is not resampled across it.
+        target = tuple(
+            new if new and side > 1 else old for new, old, side in zip(target, spacing, mask[box].shape, strict=True)
+        )
         if not np.allclose(spacing, target):
-            return _resample(image, mask, spacing, target, settings)
+            return _resample(image, mask, spacing, placement, target, settings)
+    check_region(mask[box], settings)
     if target or settings.pre_crop:
-        box = widen(checked_box(mask), [settings.pad_distance] * 2)
+        box = widen(box, [settings.pad_distance] * image.ndim)
         return image[box], mask[box], spacing
     return image, mask, spacing
+
+
+def check_region(mask: np.ndarray, settings: Settings, *, after: str = "", remedy: str = "") -> None:
+    """Refuse a region below the settings' minimum. `after` names the step that has shrunk it."""
+    size = np.count_nonzero(mask)
+    extended = sum(side > 1 for side in mask[bounding_box(mask)].shape) if size else 0
+    if size == 0:
+        fault = "is empty"
+    elif extended < min(settings.minimum_roi_dimensions, mask.ndim):
+        fault = f"is a single {('pixel', 'line', 'slice')[extended]}, which is too little to measure"
+    elif size <= (settings.minimum_roi_size or 0):
+        fault = f"has {size} pixels, and the setting minimum_roi_size asks for more than {settings.minimum_roi_size}"
+    else:
+        return
+    subject = f"After {after}, the mask" if after else "The mask"
+    raise ImageError(f"{subject} {fault}. {remedy or 'Outline a larger region.'}")
+
+
+def resegment(image: np.ndarray, mask: np.ndarray, settings: Settings) -> np.ndarray:
+    """Keep the pixels of the region whose values lie in the range, its ends included."""
+    values, limits = image[mask], settings.resegment_range or ()
+    if settings.resegment_mode == "relative":
+        limits = [values.max() * limit for limit in limits]
+    elif settings.resegment_mode == "sigma":
+        limits = [values.mean() + values.std() * limit for limit in limits]
+    low, high = (*limits, np.inf)[:2]
+    kept = mask.copy()
+    kept[mask] = (values >= low) & (values <= high)
+    check_region(kept, settings, after="resegmenting", remedy="Check the range, or leave the image out.")
+    return kept
 
 
 def _normalize(image: np.ndarray, settings: Settings) -> np.ndarray:
     if image.min() == image.max():
         raise ImageError("The image is flat, so it cannot be normalised. Leave it out, or do not normalise.")
-    scores = run_filter("Normalize", to_itk(image, (1, 1)))
+    scores = run_filter("Normalize", to_itk(image, (1,) * image.ndim))
     if settings.remove_outliers:
-        scores = scores.clip(-settings.remove_outliers, settings.remove_outliers)
-    return scores * settings.normalize_scale
+        scores.clip(-settings.remove_outliers, settings.remove_outliers, out=scores)
+    scores *= settings.normalize_scale
+    return scores
 
 
 def _resample(
-    image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], target: tuple[float, ...], settings: Settings
+    image: np.ndarray,
+    mask: np.ndarray,
+    spacing: tuple[float, ...],
+    placement: Placement | None,
+    target: tuple[float, ...],
+    settings: Settings,
 ) -> Grid:
     """Resample the surroundings of the region, on a grid that shares the image's corner.
 
@@ -46,7 +89,7 @@ def _resample(
 
     old, new = np.array(spacing), np.array(target)
     zoom = old / new
-    start, stop = np.array([(side.start, side.stop) for side in checked_box(mask)]).T - 0.5
+    start, stop = np.array([(side.start, side.stop) for side in bounding_box(mask)]).T - 0.5
     first = np.floor(start * zoom - settings.pad_distance).clip(0)
     last = np.minimum(np.ceil(stop * zoom + settings.pad_distance), np.ceil(image.shape * zoom) - 1)
     size = last - first + 1
@@ -55,16 +98,14 @@ def _resample(
             f"Resampling would give the region {size.prod():,.0f} pixels, past the limit of {MAX_FRAME_PIXELS:,}. "
             "Give a coarser spacing, or the image's own in `spacing_mm`."
         )
-    origin = (0.5 * (new - old) / old + first / zoom) * old
+    source, labels = to_itk(image, spacing, placement), to_itk(mask.astype(np.uint8), spacing, placement)
+    corner = 0.5 * (new - old) / old + first / zoom
     grid = {
         "Size": size[::-1].astype(int).tolist(),
-        "OutputOrigin": origin[::-1].tolist(),
+        "OutputOrigin": source.TransformContinuousIndexToPhysicalPoint(corner[::-1].tolist()),
         "OutputSpacing": target[::-1],
+        "OutputDirection": source.GetDirection(),
     }
-    image = run_filter("Resample", to_itk(image, spacing), Interpolator=getattr(sitk, settings.interpolator), **grid)
-    mask = run_filter("Resample", to_itk(mask.astype(np.uint8), spacing), Interpolator=sitk.sitkNearestNeighbor, **grid)
-    try:
-        checked_box(mask)
-    except ImageError:
-        raise ImageError("Resampling leaves less than 2 x 2 pixels of the region. Give a finer spacing.") from None
-    return image, mask > 0, target
+    mask = run_filter("Resample", labels, Interpolator=sitk.sitkNearestNeighbor, **grid) > 0
+    check_region(mask, settings, after="resampling", remedy="Give a finer spacing.")
+    return run_filter("Resample", source, Interpolator=getattr(sitk, settings.interpolator), **grid), mask, target

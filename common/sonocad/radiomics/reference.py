@@ -1,4 +1,4 @@
-"""PyRadiomics itself, as an engine. It also takes volumes."""
+"""PyRadiomics itself, as an engine."""
 
 import logging
 import warnings
@@ -8,14 +8,15 @@ import numpy as np
 
 from sonocad.errors import ImageError
 from sonocad.radiomics.columns import chosen_features
-from sonocad.radiomics.itk import to_itk
+from sonocad.radiomics.itk import Placement, to_itk
 from sonocad.radiomics.levels import bin_edges
+from sonocad.radiomics.names import IMAGE_TYPES
 from sonocad.radiomics.parameter_file import OUR_NAMES
 from sonocad.radiomics.settings import Settings
 
 
 def pyradiomics_features(
-    image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], settings: Settings
+    image: np.ndarray, mask: np.ndarray, spacing: tuple[float, ...], placement: Placement | None, settings: Settings
 ) -> dict[str, float]:
     if mask.all():
         raise ImageError("PyRadiomics cannot take a mask that covers the whole image. Use the sonocad engine.")
@@ -27,7 +28,7 @@ def pyradiomics_features(
     try:
         with warnings.catch_warnings(action="ignore"):
             found = extractor(settings, image.ndim).execute(
-                to_itk(image, spacing), to_itk(mask.astype(np.uint8), spacing)
+                to_itk(image, spacing, placement), to_itk(mask.astype(np.uint8), spacing, placement)
             )
     except (ValueError, RuntimeError, IndexError, MemoryError) as error:
         reason = " ".join(str(error).split())
@@ -40,13 +41,19 @@ def extractor(settings: Settings, dimensions: int) -> Any:
     from radiomics.featureextractor import RadiomicsFeatureExtractor
 
     logging.getLogger("radiomics").setLevel(logging.CRITICAL)  # it warns about its own defaults on every image
-    target = settings.target_spacing(dimensions)
-    options = {theirs: getattr(settings, ours) for theirs, ours in OUR_NAMES.items()}
-    options |= {"resampledPixelSpacing": target and target[::-1], "label": 1, "additionalInfo": False}
-    options["force2D"] = settings.force_2d and dimensions == 3  # a 2D image would be left with one axis
-    made = RadiomicsFeatureExtractor(**options)
-    kinds = ["Original"] if settings.original else []
-    kinds += [{"log": "LoG", "wavelet": "Wavelet"}[name] for name in settings.filters]
-    made.enabledImagetypes = {kind: {} for kind in kinds}
+    made = RadiomicsFeatureExtractor(**_options(settings, dimensions))
+    made.enabledImagetypes = {
+        IMAGE_TYPES[kind]: _options(own, dimensions) for kind, own in settings.image_types().items()
+    }
     made.enabledFeatures = chosen_features(settings, dimensions)
     return made
+
+
+def _options(settings: Settings, dimensions: int) -> dict[str, Any]:
+    target = settings.target_spacing(dimensions)
+    return {theirs: getattr(settings, ours) for theirs, ours in OUR_NAMES.items()} | {
+        "resampledPixelSpacing": target and target[::-1],
+        "force2D": settings.flat_axis(dimensions) is not None,
+        "label": 1,
+        "additionalInfo": False,
+    }

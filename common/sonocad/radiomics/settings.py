@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib.util import find_spec
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Self
 
 from sonocad.errors import Refusal
-from sonocad.radiomics.names import FEATURES
-from sonocad.radiomics.parameter_file import read_parameter_file
+from sonocad.radiomics.names import FEATURES, IMAGE_TYPES, ON_REQUEST
+from sonocad.radiomics.parameter_file import FOR_ONE_IMAGE_TYPE, read_parameter_file
 
 MAX_LEVELS = 4096
 """Twelve bits. The co-occurrence matrix grows with the square of this number, and its eigenvalues with the cube."""
+
+MAX_DISTANCE = 16
+"""A volume has about 3,000 directions at this distance."""
 
 INTERPOLATORS = (
     "sitkNearestNeighbor",
@@ -50,6 +53,14 @@ class Settings:
     pad_distance: int = 5
     """The pixels kept around the region by `resample` and `pre_crop`, which is all that the filters then see."""
     pre_crop: bool = False
+    resegment_range: Sequence[float] | None = None
+    """Keep only the region's pixels from the first value up to the second, if there is one."""
+    resegment_mode: str = "absolute"
+    """Or `relative`, in shares of the region's maximum, or `sigma`, in standard deviations from its mean."""
+    resegment_shape: bool = False
+    minimum_roi_dimensions: int = 2
+    minimum_roi_size: int | None = None
+    """A region needs more pixels than this."""
     voxel_array_shift: float = 0.0
     """Added to the values for Energy, TotalEnergy and RootMeanSquared."""
     original: bool = True
@@ -57,11 +68,18 @@ class Settings:
     sigmas: Sequence[float] = (1.0, 2.0, 3.0)
     """Of the Laplacian of Gaussian, in millimetres."""
     wavelet: str = "coif1"
+    gradient_use_spacing: bool = True
+    image_settings: Any = ()
+    """Settings for one image type alone, such as `{"wavelet": {"bin_width": 5}}`. They are kept as pairs."""
     classes: Sequence[str] = ("firstorder", "shape2D", "glcm", "glrlm", "glszm", "gldm", "ngtdm")
     features: Sequence[str] = ()
     """Such as `glcm_Contrast`. A class that is named here gives only these; any other gives all of its own."""
+    distances: Sequence[int] = (1,)
+    """From a pixel to its neighbours in the GLCM, GLDM and NGTDM."""
+    weighting_norm: str | None = None
+    """If given, the GLCM and GLRLM of all directions are added, with weights by this norm of their length."""
     force_2d: bool = False
-    """Take a volume's textures within its slices only. It needs the pyradiomics engine."""
+    """Take a volume's textures within its slices only."""
     force_2d_dimension: int = 0
     """The axis of (slice, row, column) that `force_2d` does not cross."""
     mask_value: int | str | None = None
@@ -97,8 +115,10 @@ class Settings:
         if parameter_file is None:
             return cls(**options)
         values = read_parameter_file(Path(parameter_file))
-        if "bin_width" in options:
-            values.pop("bin_count", None)
+        overridden = {*options, "bin_count"} if "bin_width" in options else set(options)
+        for section in values, *values["image_settings"].values():
+            for name in overridden:
+                section.pop(name, None)
         try:
             return cls(**values | dict(options))
         except Refusal as refusal:
@@ -112,22 +132,27 @@ class Settings:
             return (0.0, *self.resample)[-dimensions:]
         return (self.resample,) * dimensions
 
+    def flat_axis(self, dimensions: int) -> int | None:
+        """The axis that textures and wavelets do not cross."""
+        return self.force_2d_dimension if self.force_2d and dimensions == 3 else None
+
+    def image_types(self) -> dict[str, Self]:
+        """Each type of image that is asked for, with the settings that hold for it."""
+        kinds = ("original", *self.filters) if self.original else self.filters
+        own = dict(self.image_settings)
+        return {kind: replace(self, **dict(own[kind])) if kind in own else self for kind in kinds}
+
     def _conflicts(self) -> Iterator[str]:
         for feature in self.features:
             name = feature.partition("_")[0]
             if name not in self.classes:
                 yield f"The feature {feature} is asked for, but not its class. Add {name} to `classes`."
-        has_shape = "shape2D" in self.classes or ("shape" in self.classes and self.engine == "pyradiomics")
+        has_shape = "shape2D" in self.classes or "shape" in self.classes
         has_intensity = (self.original or self.filters) and set(self.classes) - {"shape", "shape2D"}
-        if self.force_2d and self.engine != "pyradiomics":
-            yield (
-                "force2D is for volumes, which need --engine pyradiomics. Add that option. "
-                "If your rows are all stills or single slices, remove the setting, since those are 2D already."
-            )
         if "log" in self.filters and not self.sigmas:
             yield "The log filter has no sigma. Give at least one."
         elif not (has_shape or has_intensity):
-            yield "These radiomics settings leave no feature of a 2D image. Add a class, or the original image."
+            yield "These radiomics settings leave no feature. Add a class, or the original image."
         if self.engine == "pyradiomics" and find_spec("radiomics") is None:
             yield (
                 "The pyradiomics engine is not installed. With a C compiler, run `pip install numpy setuptools wheel` "
@@ -181,6 +206,30 @@ def _wavelet(value: Any) -> str:
     return _one_of(pywt.wavelist(kind="discrete"))(value)
 
 
+def _limits(value: Any) -> tuple[float, ...]:
+    limits = sorted(map(_number, [value] if isinstance(value, Real) else value))
+    return _require(len(limits) in (1, 2), tuple(limits))
+
+
+def _distances(value: Any) -> tuple[int, ...]:
+    distances = _several(_whole(1, MAX_DISTANCE))(value)
+    return _require(bool(distances), distances)
+
+
+def _image_settings(value: Any) -> tuple[Any, ...]:
+    def convert(name: str, setting: Any) -> tuple[str, Any]:
+        _one_of(FOR_ONE_IMAGE_TYPE)(name)
+        return name, setting if setting is getattr(Settings, name) else _RULES[name][0](setting)
+
+    return tuple(
+        (_one_of(IMAGE_TYPES)(kind), tuple(convert(*pair) for pair in dict(own).items()))
+        for kind, own in dict(value).items()
+        if own
+    )
+
+
+_FILTERS = [name for name in IMAGE_TYPES if name != "original"]
+_NORMS = ("manhattan", "euclidean", "infinity", "no_weighting")
 _FLAG = (lambda value: _require(isinstance(value, bool), value), "true or false")
 _POSITIVE = (_positive, "a number above 0")
 _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
@@ -193,16 +242,25 @@ _RULES: dict[str, tuple[Callable[[Any], Any], str]] = {
     "interpolator": (_one_of(INTERPOLATORS), f"one of {', '.join(INTERPOLATORS)}"),
     "pad_distance": (_whole(0), "a whole number from 0"),
     "pre_crop": _FLAG,
+    "resegment_range": (_limits, "the lowest value to keep, or the lowest and the highest"),
+    "resegment_mode": (_one_of(("absolute", "relative", "sigma")), "absolute, relative or sigma"),
+    "resegment_shape": _FLAG,
+    "minimum_roi_dimensions": (_whole(1, 3), "1, 2 or 3"),
+    "minimum_roi_size": (_whole(1), "a whole number from 1"),
     "voxel_array_shift": (_number, "a number"),
     "original": _FLAG,
-    "filters": (_several(lambda name: _one_of(("log", "wavelet"))(str(name).lower())), "any of log and wavelet"),
+    "filters": (_several(lambda name: _one_of(_FILTERS)(str(name).lower())), f"any of {', '.join(_FILTERS)}"),
     "sigmas": (_several(_positive), "numbers above 0"),
     "wavelet": (_wavelet, "the name of a discrete wavelet of PyWavelets, such as coif1"),
+    "gradient_use_spacing": _FLAG,
+    "image_settings": (_image_settings, f"for each image type, valid values of {', '.join(FOR_ONE_IMAGE_TYPE)}"),
     "classes": (_several(_one_of(FEATURES)), f"any of {', '.join(FEATURES)}"),
     "features": (
-        _several(_one_of({f"{name}_{feature}" for name, features in FEATURES.items() for feature in features})),
+        _several(_one_of({f"{name}_{feature}" for name, features in ON_REQUEST.items() for feature in features})),
         "PyRadiomics's names with their class, such as glcm_Contrast",
     ),
+    "distances": (_distances, f"whole numbers from 1 to {MAX_DISTANCE}"),
+    "weighting_norm": (_one_of(_NORMS), f"one of {', '.join(_NORMS)}"),
     "force_2d": _FLAG,
     "force_2d_dimension": (_whole(0, 2), "0, 1 or 2"),
     "mask_value": (lambda value: value if isinstance(value, str) else _whole(0)(value), "a whole number or a name"),

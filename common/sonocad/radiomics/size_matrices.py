@@ -32,44 +32,57 @@ _RUNS, _ZONES, _DEPENDENCES = zip(
 )
 
 
-def glrlm(levels: Levels, region: Region) -> dict[str, float]:
-    lengths = np.arange(1.0, max(region.mask.shape) + 1)
-    total = np.zeros(len(_RUNS))
-    for step in region.run_steps:
-        counts = _count_runs(levels.grid, region.inside, step, len(levels.values), len(lengths))
-        total += _features(counts, levels.values, lengths, len(region.inside))
-    return dict(zip(_RUNS, (total / (len(region.run_steps) or np.nan)).tolist(), strict=True))
+def glrlm(levels: Levels, region: Region, norm: str | None) -> dict[str, float]:
+    """The features averaged over the directions, or with a `norm` those of the matrices' weighted sum."""
+    offsets, lengths = region.run_offsets, np.arange(1.0, max(region.mask.shape) + 1)
+    if not len(offsets):
+        return dict.fromkeys(_RUNS, np.nan)
+    counts = _count_runs(levels.grid, region.inside, region.steps_of(offsets), len(levels.values), len(lengths))[:, 1:]
+    pixels = float(len(region.inside))
+    if norm:
+        weights = np.ones(len(offsets)) if norm == "no_weighting" else region.lengths(offsets, norm)
+        counts, pixels = np.tensordot(weights, counts, 1)[None], pixels * weights.sum()
+    table = [_features(runs.astype(float), levels.values, lengths, pixels) for runs in counts]
+    return dict(zip(_RUNS, np.mean(table, axis=0).tolist(), strict=True))
 
 
 def glszm(levels: Levels, region: Region) -> dict[str, float]:
-    counts, sizes = _count_zones(levels.grid, region.inside, region.steps, len(levels.values))
-    return dict(zip(_ZONES, _features(counts, levels.values, sizes, len(region.inside)), strict=True))
+    steps = region.steps_of(region.touching)
+    counts, sizes = _count_zones(levels.grid, region.inside, np.concatenate([steps, -steps]), len(levels.values))
+    return dict(zip(_ZONES, _features(counts, levels.values, sizes, float(len(region.inside))), strict=True))
 
 
 def gldm(levels: Levels, region: Region) -> dict[str, float]:
-    counts = _count_dependences(levels.grid, region.inside, region.steps, len(levels.values))
-    features = _features(counts, levels.values, np.arange(1.0, 10), len(region.inside))
-    return dict(zip(_DEPENDENCES, features, strict=True))
+    grid, equal = levels.grid, np.zeros_like(levels.grid)
+    for step in region.steps.tolist():
+        same = (grid[:-step] == grid[step:]).astype(equal.dtype)
+        equal[:-step] += same
+        equal[step:] += same
+    sizes = np.arange(1.0, 2 * len(region.steps) + 2)
+    counts = _count_dependences(grid, region.inside, equal, len(levels.values), len(sizes))[1:].astype(float)
+    return dict(zip(_DEPENDENCES, _features(counts, levels.values, sizes, float(len(region.inside))), strict=True))
 
 
 @kernel
-def _count_runs(grid: np.ndarray, inside: np.ndarray, step: int, levels: int, longest: int) -> np.ndarray:
-    counts = np.zeros((levels, longest), np.int32)
-    so_far = np.zeros(len(grid), np.int32)
-    for position in inside:
-        # Speckle would defeat branch prediction, so the comparisons are used as numbers.
-        level = grid[position]
-        before = so_far[position - step] * (grid[position - step] == level)
-        so_far[position] = before + 1
-        counts[level - 1, before] += grid[position + step] != level
+def _count_runs(grid: np.ndarray, inside: np.ndarray, steps: np.ndarray, levels: int, longest: int) -> np.ndarray:
+    counts = np.zeros((len(steps), levels + 1, longest), np.int32)
+    so_far = np.zeros(len(grid), np.uint32)
+    for direction in range(len(steps)):
+        step = steps[direction]
+        for position in inside:
+            # Speckle would defeat branch prediction, so the comparisons are used as numbers.
+            level = grid[position]
+            before = np.uint32(so_far[position - step] * (grid[position - step] == level))
+            so_far[position] = before + 1
+            counts[direction, level, before] += grid[position + step] != level
     return counts
 
 
 @kernel
 def _count_zones(grid: np.ndarray, inside: np.ndarray, steps: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix, with a column only for the sizes that occur, and those sizes."""
+    """The matrix, with a column only for the sizes that occur, and those sizes. Negative steps have wrapped around."""
     left = grid.copy()
-    queue = np.empty(len(inside) + 1, np.int64)
+    queue = np.empty(len(inside) + 1, np.uintp)
     zone_levels, zone_columns = np.empty(len(inside), np.int32), np.empty(len(inside), np.int32)
     column_of, sizes = np.zeros(len(inside) + 1, np.int32), np.empty(len(inside))
     zones = columns = 0
@@ -82,33 +95,29 @@ def _count_zones(grid: np.ndarray, inside: np.ndarray, steps: np.ndarray, levels
         while done < size:
             position = queue[done]
             done += 1
-            for direction in range(4):
-                for neighbour in (position - steps[direction], position + steps[direction]):
-                    joins = left[neighbour] == level
-                    left[neighbour] *= not joins
-                    queue[size] = neighbour
-                    size += joins
+            for step in steps:
+                neighbour = position + step
+                joins = left[neighbour] == level
+                left[neighbour] *= not joins
+                queue[np.uintp(size)] = neighbour
+                size += joins
         if not column_of[size]:
             sizes[columns] = size
             columns += 1
             column_of[size] = columns
         zone_levels[zones], zone_columns[zones] = level, column_of[size]
         zones += 1
-    counts = np.zeros((levels, columns), np.int32)
+    counts = np.zeros((levels, columns))
     for zone in range(zones):
         counts[zone_levels[zone] - 1, zone_columns[zone] - 1] += 1
     return counts, sizes[:columns]
 
 
 @kernel
-def _count_dependences(grid: np.ndarray, inside: np.ndarray, steps: np.ndarray, levels: int) -> np.ndarray:
-    counts = np.zeros((levels, 9), np.int32)
+def _count_dependences(grid: np.ndarray, inside: np.ndarray, equal: np.ndarray, levels: int, sizes: int) -> np.ndarray:
+    counts = np.zeros((levels + 1, sizes), np.int32)
     for position in inside:
-        level, equal = grid[position], 0
-        for direction in range(4):
-            equal += grid[position - steps[direction]] == level
-            equal += grid[position + steps[direction]] == level
-        counts[level - 1, equal] += 1
+        counts[grid[position], equal[position]] += 1
     return counts
 
 
@@ -127,9 +136,9 @@ def _spread(counts: np.ndarray, values: np.ndarray, total: float) -> tuple[float
 
 
 @kernel
-def _features(counts: np.ndarray, levels: np.ndarray, sizes: np.ndarray, pixels: int) -> tuple[float, ...]:
+def _features(counts: np.ndarray, levels: np.ndarray, sizes: np.ndarray, pixels: float) -> tuple[float, ...]:
     by_level, by_size = np.zeros(len(levels)), np.zeros(len(sizes))
-    total = float(counts.sum())
+    total = counts.sum()
     small_low = small_high = large_low = large_high = entropy = 0.0
     for i in range(len(levels)):
         for j in range(len(sizes)):
