@@ -6,7 +6,7 @@ from PIL import Image
 from sonocad.cohort import read_cohort
 from sonocad.cohort.inspection import inspect_cohort
 from sonocad.transforms.load import reference_mask
-from tests.radiomics.reference import CLASSES, FILTERED, assert_same, itk_image, pyradiomics, require_pyradiomics
+from tests.radiomics.reference import CLASSES, FILTERED, assert_same, itk_image, pyradiomics
 from tests.support import read_json, read_rows, sonocad, write_rows
 
 RNG = np.random.default_rng(0)
@@ -44,6 +44,59 @@ def test_patient_and_label_stand_beside_the_features_as_text(folder):
     (row,) = features(folder, [ROW | {"patient": "007", "label": "=bénin"}])
     assert list(row.items())[:3] == [("image", "a.png"), ("patient", "007"), ("label", "'=bénin")]
     assert (folder / "out.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+
+
+def test_the_users_other_columns_are_kept(folder):
+    own = {"Age (years)": "061", "site": "Udine", "fold": "2", "note": "=1+1", "Error": "none"}
+    (row,) = features(folder, [ROW | own])
+    assert [row[name] for name in ("Age (years)", "site", "fold", "note")] == ["061", "Udine", "2", "'=1+1"]
+    assert (row["input_Error"], row["error"]) == ("none", "")
+
+
+@pytest.mark.parametrize(("slices", "steps"), [(1, [3, 3, 3]), (10, [2, 2, 2])])
+def test_resampling_rounds_as_it_does_in_the_files_own_geometry(folder, slices, steps):
+    """At these steps the new pixels lie on the old ones or midway between them, so rounding breaks ties."""
+    paths = folder / "v.nrrd", folder / "l.nrrd"
+    for array, path in zip((RNG.integers(0, 9, (slices, 40, 51), np.uint8), [MASK] * slices), paths, strict=True):
+        image = itk_image(np.array(array))
+        if slices > 1:
+            image.SetOrigin((-101.3, 7.77, 31.9))
+            image.SetDirection(sitk.Euler3DTransform((0, 0, 0), 0.1, 0.2, 0.3).GetMatrix())
+        sitk.WriteImage(image, path)
+    (folder / "p.yaml").write_text(
+        "imageType: {Original: {}, LoG: {sigma: [3.0]}, Wavelet: {}}\nfeatureClass: {shape: , firstorder: }\n"
+        f"setting: {{normalize: true, normalizeScale: 100, resampledPixelSpacing: {steps}}}"
+    )
+    (row,) = features(folder, [{"image": "v.nrrd", "mask": "l.nrrd"}], "--params", folder / "p.yaml")
+    expected = pyradiomics(*paths, parameters=folder / "p.yaml")
+    assert_same(numbers(row), expected)
+
+
+def test_a_second_reader_gives_the_icc_and_a_filter(folder):
+    rows = []
+    for size in range(4, 10):
+        for name, box in ("first", np.s_[:size, :20]), ("second", np.s_[10:30, 20 : 20 + size]):
+            mask = np.zeros_like(MASK)
+            mask[box] = True
+            Image.fromarray(mask).save(folder / f"{name}{size}.png")
+        rows.append({"image": "a.png", "mask": f"first{size}.png", "Reader 2": f"second{size}.png" * (size > 4)})
+    found = features(folder, rows, "--second-mask", "Reader 2", "--min-icc", 0.9)
+    table = {row["feature"]: row for row in read_rows(folder / "out.icc.csv")}
+    assert list(table["original_shape2D_PixelSurface"].values())[1:] == ["1.0", "1.0", "1.0", "5", "yes"]
+    assert table["original_firstorder_Mean"]["kept"] == "no"
+    assert list(numbers(found[0])) == [name for name, row in table.items() if row["kept"] == "yes"]
+    assert "at least 3 rows" in features(folder, rows[:3], "--second-mask", "Reader 2", status=2)
+    assert "--perturb" in features(folder, rows, "--min-icc", 0.9, status=2)
+
+
+def test_perturbing_changes_no_feature_and_is_repeatable(folder):
+    rows = [{"image": "a.png", "roi": f"5 5 {size} {size}"} for size in (12, 20, 28, 36)]
+    assert features(folder, rows) == features(folder, rows, "--perturb", 3)
+    first = read_rows(folder / "out.icc.csv")
+    area = next(row for row in first if row["feature"].endswith("PixelSurface"))
+    assert float(area["lower"]) < float(area["icc"]) < float(area["upper"]) < 1 and float(area["icc"]) > 0.7
+    features(folder, rows, "--perturb", 3)
+    assert read_rows(folder / "out.icc.csv") == first
 
 
 def test_bad_rows_cost_only_themselves_and_workers_keep_the_order(folder):
@@ -104,12 +157,13 @@ def test_volumes(folder, suffix):
         sitk.WriteImage(itk_image(array, (3, 0.5, 0.75)), path)
     whole = {"image": paths[0].name, "mask": paths[1].name}
     rows = features(folder, [whole, whole | {"frame": 3}, whole | {"mask": "m.png"}], status=1)
-    assert "--engine pyradiomics" in rows[0]["error"] and "`frame`" in rows[2]["error"]
+    assert "`frame`" in rows[2]["error"]
     assert_same(numbers(rows[1]), pyradiomics(volume[3], MASK, (0.5, 0.75)))
 
     both = features(folder, [whole, whole | {"frame": 3}], "--engine", "pyradiomics")
     expected = pyradiomics(*paths, classes=["shape", *CLASSES])
     assert numbers(both[0]) == pytest.approx(expected, rel=1e-6)
+    assert_same(numbers(rows[0]), expected)
     assert_same(numbers(both[1]), numbers(rows[1]))
 
 
@@ -153,12 +207,11 @@ def test_label_is_the_masks_value_in_pyradiomicss_table(folder):
 
 
 def test_force_2d_keeps_textures_within_slices(folder):
-    require_pyradiomics()
     paths = folder / "v.nrrd", folder / "l.nrrd"
     for array, path in zip((RNG.integers(0, 200, (3, 40, 51), np.int16), np.stack([MASK] * 3)), paths, strict=True):
         sitk.WriteImage(itk_image(array, (3, 0.5, 0.75)), path)
     (folder / "p.yaml").write_text("{setting: {force2D: true}, featureClass: {glszm: }}")
-    options = "--engine", "pyradiomics", "--params", folder / "p.yaml"
+    options = "--params", folder / "p.yaml"
     (row,) = features(folder, [{"image": "v.nrrd", "mask": "l.nrrd"}], *options)
     assert numbers(row) == pytest.approx(pyradiomics(*paths, classes=["glszm"], force2D=True))
 

@@ -49,13 +49,22 @@ def features(
     ] = None,
     normalize: Annotated[bool, typer.Option("--normalize", help="Give each image mean 0 and deviation 1.")] = False,
     resample: Annotated[
-        str | None, typer.Option(metavar="MM", help="A new pixel spacing: one number, or ROW,COLUMN.")
+        str | None, typer.Option(metavar="MM", help="A new pixel spacing: one number, or one for each axis.")
     ] = None,
     params: Annotated[
         Path | None, typer.Option(metavar="FILE.yaml", help="A PyRadiomics parameter file. Options override it.")
     ] = None,
     engine: Annotated[
-        str | None, typer.Option(metavar="NAME", help="sonocad, or pyradiomics, which also takes volumes.")
+        str | None, typer.Option(metavar="NAME", help="sonocad, or pyradiomics if it is installed.")
+    ] = None,
+    perturb: Annotated[
+        int, typer.Option(metavar="N", min=0, max=100, help="Give each feature's ICC over N random outlines.")
+    ] = 0,
+    second_mask: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Give each feature's ICC against a second reader's masks.")
+    ] = None,
+    min_icc: Annotated[
+        float | None, typer.Option(metavar="X", min=0, max=1, help="Keep only the features with at least this ICC.")
     ] = None,
     settings: Annotated[
         list[str] | None,
@@ -85,10 +94,13 @@ def features(
         chosen = radiomics.Settings.from_options(given, parameter_file=params)
         with slow_imports(monai=False):
             from sonocad.cohort import DataOptions
-            from sonocad.workflows.features import write_features
+            from sonocad.workflows.features import Robustness, write_features
         rows = DataOptions.from_settings(table())
         keep = [params] if params else []
-        return write_features(data, output, chosen, rows, overwrite=overwrite, processes=workers, keep=keep)
+        robustness = Robustness(perturb=perturb, second_mask=second_mask, min_icc=min_icc)
+        return write_features(
+            data, output, chosen, rows, robustness=robustness, overwrite=overwrite, processes=workers, keep=keep
+        )
 
     run(f"measuring the features of {data}", job)
 

@@ -1,5 +1,6 @@
 """Small models on features, fitted in closed form or by scikit-learn, and stored as tensors."""
 
+from sonocad.heads.combat import ComBat
 from sonocad.heads.fitted import Fitted
 from sonocad.heads.forest import Forest
 from sonocad.heads.kernel import KernelRidge
@@ -13,6 +14,7 @@ from sonocad.heads.svm import SupportVectors
 
 __all__ = [
     "Classifier",
+    "ComBat",
     "Fitted",
     "Forest",
     "KernelRidge",

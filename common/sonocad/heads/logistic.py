@@ -1,9 +1,12 @@
 """Logistic regression."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 
 from sonocad.heads.fitted import Fitted
+from sonocad.heads.lasso import fit_lasso, standardised
 
 
 class Logistic(Fitted):
@@ -21,15 +24,30 @@ class Logistic(Fitted):
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         return (rows.to(self.weights) @ self.weights + self.bias).log_softmax(-1)
 
-    def fit(self, rows: torch.Tensor, labels: torch.Tensor) -> None:
-        """A class that does not occur gets next to no probability."""
+    def fit(
+        self,
+        rows: torch.Tensor,
+        labels: torch.Tensor,
+        *,
+        lasso_groups: Sequence[int] | np.ndarray | None = None,
+        seed: int = 0,
+    ) -> None:
+        """A class that does not occur gets next to no probability.
+
+        With `lasso_groups` the penalty is LASSO's, and is chosen by cross-validation between those groups.
+        """
         from sklearn.linear_model import LogisticRegression
 
         features, classes = rows.cpu().double().numpy(), labels.long().cpu().numpy()
         present = np.unique(classes)
         weights, bias = np.zeros((rows.shape[1], len(self.bias))), np.full(len(self.bias), -20.0)
         bias[present] = 0
-        if len(present) > 1:
+        if len(present) > 1 and lasso_groups is not None:
+            scores, mean, scale = standardised(features)
+            found, intercepts = fit_lasso(scores, classes, groups=lasso_groups, seed=seed)
+            weights[:, present] = found / scale[:, None]
+            bias[present] = intercepts - mean @ weights[:, present]
+        elif len(present) > 1:
             mean, scale = features.mean(0), features.std(0) + 1e-6
             fitted = LogisticRegression(max_iter=500).fit((features - mean) / scale, classes)
             # For two classes scikit-learn gives only the second one's logit.

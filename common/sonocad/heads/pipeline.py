@@ -14,7 +14,8 @@ from sonocad.heads.selection import Selection, Selector
 from sonocad.heads.spectral import SpectralEmbedding
 from sonocad.heads.svm import SupportVectors
 
-Kind = Literal["forest", "svm", "logistic"]
+Kind = Literal["forest", "svm", "logistic", "lasso"]
+LINEAR = ("logistic", "lasso")
 
 # A forest's votes can be unanimous, and calibration works on logarithms.
 _LEAST_PROBABILITY = 0.005
@@ -42,9 +43,10 @@ class Reduction(Fitted):
         count: int | None = None,
         scaling: Scaling = "standard",
         components: int | None = None,
+        groups: Sequence[int] | np.ndarray | None = None,
         seed: int = 0,
     ) -> Self:
-        self.selection.fit(rows, labels, selector, count=count, seed=seed)
+        self.selection.fit(rows, labels, selector, count=count, groups=groups, seed=seed)
         selected = self.selection(rows)
         self.scaler.fit(selected, scaling)
         if components:
@@ -65,7 +67,7 @@ class Classifier(Fitted):
 
     def forward(self, rows: torch.Tensor) -> torch.Tensor:
         kind = get_args(Kind)[self.kind]
-        probabilities = self.logistic(rows).exp() if kind == "logistic" else self.get_submodule(kind)(rows)
+        probabilities = self.logistic(rows).exp() if kind in LINEAR else self.get_submodule(kind)(rows)
         return probabilities.clamp(min=_LEAST_PROBABILITY).log().float()
 
     def fit(
@@ -84,5 +86,5 @@ class Classifier(Fitted):
         elif kind == "svm":
             self.svm.fit(rows, labels, groups=groups, seed=seed)
         else:
-            self.logistic.fit(rows, labels)
+            self.logistic.fit(rows, labels, lasso_groups=groups if kind == "lasso" else None, seed=seed)
         return self

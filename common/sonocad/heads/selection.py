@@ -1,5 +1,6 @@
 """Selecting features."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
@@ -7,8 +8,9 @@ import torch
 from scipy.special import xlogy
 
 from sonocad.heads.fitted import Fitted
+from sonocad.heads.lasso import fit_lasso, standardised
 
-Selector = Literal["all", "variance", "mdi", "mrmr"]
+Selector = Literal["all", "variance", "mdi", "mrmr", "lasso"]
 
 _BINS = 5
 
@@ -27,14 +29,28 @@ class Selection(Fitted):
         return rows.to(self.columns.device)[..., self.columns]
 
     def fit(
-        self, rows: torch.Tensor, labels: torch.Tensor, selector: Selector, *, count: int | None = None, seed: int = 0
+        self,
+        rows: torch.Tensor,
+        labels: torch.Tensor,
+        selector: Selector,
+        *,
+        count: int | None = None,
+        groups: Sequence[int] | np.ndarray | None = None,
+        seed: int = 0,
     ) -> None:
-        """Without a `count`, keep as many features as have a mean decrease in impurity of at least the average."""
+        """Without a `count`, keep as many features as have a mean decrease in impurity of at least the average.
+
+        LASSO instead keeps those that it gives a weight, at a penalty chosen by cross-validation between `groups`.
+        """
         features, classes = rows.cpu().double().numpy(), labels.cpu().numpy()
         if selector == "all":
             self.store(columns=np.arange(features.shape[1]))
             return
-        if selector == "mdi" or count is None:
+        if selector == "lasso":
+            groups = np.arange(len(rows)) if groups is None else groups
+            merit = np.abs(fit_lasso(standardised(features)[0], classes, groups=groups, seed=seed)[0]).max(1)
+            count = count or max(1, int((merit > 0).sum()))
+        elif selector == "mdi" or count is None:
             merit = impurity_decrease(features, classes, seed=seed)
             count = count or max(1, int((merit >= merit.mean()).sum()))
         if selector == "variance":

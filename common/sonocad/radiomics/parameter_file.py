@@ -166,4 +166,4 @@ def _class_problems(classes: dict[str, Any]) -> Iterator[str]:
         else:
             unknown = [str(feature) for feature in features or () if feature not in ON_REQUEST[name]]
             if unknown:
-                yield f"PyRadiomics 3.0.1 has no value for the {name} feature {', '.join(unknown)}. Correct or remove it."
+                yield f"PyRadiomics has no value for the {name} feature {', '.join(unknown)}. Correct or remove it."

@@ -17,6 +17,8 @@ from sonocad.radiomics import Settings, extract, feature_names
 class Radiomics(Transform):
     """The features of the region under a mask, as a float64 vector in the order of `names`.
 
+    Those of a volume are in the order of `volume_names`.
+
     Args:
         parameter_file: A PyRadiomics parameter file.
         settings: Those of `sonocad.radiomics.Settings`. They take precedence over the file.
@@ -34,14 +36,15 @@ class Radiomics(Transform):
     def __init__(self, *, parameter_file: str | Path | None = None, **settings: Any) -> None:
         self.settings = Settings.from_options(settings, parameter_file=parameter_file)
         self.names = feature_names(self.settings)
+        self.volume_names = feature_names(self.settings, dimensions=3)
 
     def __call__(  # type: ignore[override]
         self, img: NdarrayOrTensor, mask: NdarrayOrTensor, spacing: Sequence[float] | float | None = None
     ) -> NdarrayOrTensor:
-        """`img` is (1, row, column), and `mask` the same or (row, column). A tensor gives a tensor, on the CPU."""
+        """`img` is (1, [slice,] row, column), and `mask` may lack the channel. A tensor gives a tensor, on the CPU."""
         image, region = np.asarray(convert_to_numpy(img)), np.asarray(convert_to_numpy(mask))
         if image.ndim < 3 or len(image) != 1:
-            raise ImageError(f"Radiomics takes a (1, row, column) image, not {image.shape}. Apply ToGrey to colour.")
+            raise ImageError(f"Radiomics takes one channel in front, not the shape {image.shape}. Use ToGrey.")
         if region.ndim == image.ndim and len(region) == 1:
             region = region[0]
         # Loaders make float32 of every file, whereas PyRadiomics filters a file of integers in float64.
@@ -57,7 +60,7 @@ class Radiomicsd(MapTransform):
     """Dictionary form of `Radiomics`. It keeps each image, and adds its features as `{key}_{postfix}`.
 
     Args:
-        spacing_key: Holds one spacing or (row, column), as `LoadScand` adds it. Where it is None or absent, 1.
+        spacing_key: Holds one spacing, or one for each axis as the loaders add it. Where it is None or absent, 1.
     """
 
     def __init__(
@@ -73,7 +76,7 @@ class Radiomicsd(MapTransform):
         super().__init__(keys, allow_missing_keys)
         self.mask_key, self.spacing_key, self.postfix = mask_key, spacing_key, postfix
         self.radiomics = Radiomics(**settings)
-        self.names = self.radiomics.names
+        self.names, self.volume_names = self.radiomics.names, self.radiomics.volume_names
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         item = dict(data)

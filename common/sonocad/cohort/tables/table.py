@@ -47,6 +47,18 @@ def column_key(header: str) -> str:
     return "_".join(normalize("NFKC", header).casefold().split())
 
 
+def own_names(headers: Iterable[str], *, ours: Iterable[str]) -> dict[str, str]:
+    """The name for each of the user's columns in an output: its header, after `input_` if it could pass for ours."""
+    taken, names = set(map(column_key, ours)), {}
+    for header in headers:
+        name = header
+        while column_key(name) in taken or column_key(name).startswith("p_"):
+            name = f"input_{name}"
+        taken.add(column_key(name))
+        names[header] = name
+    return names
+
+
 def read_table(
     path: Path, *, key_columns: Collection[str], sheet: str | None = None, encoding: str | None = None
 ) -> Table:

@@ -4,13 +4,17 @@ import csv
 import io
 import logging
 import platform
-from collections.abc import Callable, Iterator, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from dataclasses import asdict, replace
 from importlib.metadata import version
+from itertools import chain, compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
@@ -19,21 +23,26 @@ from sonocad.cohort import Case, Cohort, DataOptions, read_cohort
 from sonocad.cohort.case import number_cases
 from sonocad.cohort.failures import public_failure
 from sonocad.cohort.reader import TABLE_NAME
+from sonocad.cohort.tables.table import own_names
 from sonocad.csv_file import as_text, open_csv
-from sonocad.errors import Refusal
+from sonocad.errors import ImageError, Refusal
 from sonocad.files import atomic, write_json
 from sonocad.images.masks.choice import Choice
 from sonocad.progress import show_progress
+from sonocad.radiomics.cases import Plan, measure_row, plan_row
 from sonocad.radiomics.columns import feature_names
+from sonocad.radiomics.levels import TooManyLevels
 from sonocad.radiomics.settings import Settings
-from sonocad.workflows.features.rows import Plan, measure_row, plan_row
+from sonocad.workflows.features.agreement import Robustness, write_agreement
 
 logger = logging.getLogger(__name__)
 
 _DEFAULTS = DataOptions()
-_PACKAGES = ("numpy", "numba", "PyWavelets", "SimpleITK", "pillow")
+_ONE_OUTLINE = Robustness()
+_PACKAGES = ("numpy", "numba", "PyWavelets", "SimpleITK", "scikit-image", "pillow")
 _FAILURES_SHOWN = 5
 _ROWS_PER_TASK = 8
+_ROWS_PER_VOLUME = 50
 _ROWS_PER_WORKER = 100  # starting a worker costs about as much as this many rows
 # With --images or class folders, no table of the user's says which scan has which of these.
 _GIVEN = ("patient", "label")
@@ -45,6 +54,7 @@ def write_features(
     settings: Settings,
     options: DataOptions = _DEFAULTS,
     *,
+    robustness: Robustness = _ONE_OUTLINE,
     overwrite: bool = False,
     processes: int | None = None,
     keep: Sequence[Path] = (),
@@ -58,11 +68,16 @@ def write_features(
     if options.structures:
         raise Refusal("Features are measured for one label at a time. Use --mask-value in place of --structure.")
     mask_value = settings.mask_value if options.mask_value is None else options.mask_value
-    cohort = read_cohort(data, replace(options, for_training=False, mask_value=mask_value))
+    options = replace(options, for_training=False, mask_value=mask_value)
+    cohort = read_cohort(data, options)
     if not options.label:
         _take_mask_values(cohort, mask_value)
     cases, record = cohort.cases, output.with_suffix(".settings.json")
-    problems = cohort.problems + _output_problems(output, record, [cohort.source, *keep], cases, overwrite=overwrite)
+    seconds = _second_outlines(data, options, cases, robustness.second_mask)
+    icc_file = output.with_suffix(".icc.csv")
+    beside = [record, icc_file] if robustness.wanted else [record]
+    inputs = [cohort.source, *keep, *(path for second in seconds if second for path in second.masks)]
+    problems = cohort.problems + _output_problems(output, beside, inputs, cases, overwrite=overwrite)
     if cohort.source.is_dir() and output.resolve() == (data / TABLE_NAME).resolve():
         problems.append(f"{output} would be taken for the folder's table from now on. Give another name.")
     if not any(case.has_mask or case.roi or case.fault for case in cases):
@@ -73,31 +88,46 @@ def write_features(
     if problems:
         raise Refusal(problems)
 
-    count = min(processes, len(cases)) if processes else min(cpu_count(), 1 + len(cases) // _ROWS_PER_WORKER)
     number_cases(cases)
     failures: list[str] = []
-    with atomic(output) as partial:
-        plans = list(_starmap(plan_row, [(case, settings) for case in cases], count))
+    with atomic(output) as partial, show_progress() as progress:
+        plans = list(_starmap(plan_row, [(case, settings) for case in cases], processes, cost=len(cases)))
         layout = _Layout(cases, plans, settings)
         _warn(plans, settings)
-        rows = [(case, plan, settings, layout) for case, plan in zip(cases, plans, strict=True)]
-        lines = _starmap(_line, rows, count)
+        rows = [(*row, settings, layout, robustness.perturb) for row in zip(cases, seconds, plans, strict=True)]
+        cost = sum(_ROWS_PER_VOLUME if plan.dimensions == 3 else 1 for plan in plans) * (1 + robustness.perturb)
+        repeats: list[np.ndarray] = []
+
+        def measure() -> Iterator[str]:
+            yield _csv_line(layout.columns)
+            measured = _starmap(_measure, rows, processes, cost=cost)
+            for done, (case, row) in enumerate(zip(cases, measured, strict=True), 1):
+                if row.error:
+                    failures.append(public_failure(case, row.error))
+                if row.repeats is not None:
+                    repeats.append(row.repeats)
+                progress(done / len(cases), "Features")
+                yield row.line
+
+        lines: Iterable[str] = measure()
+        unstable: set[str] = set()
+        if robustness.wanted:
+            lines = list(lines)
+            unstable = write_agreement(icc_file, layout.features, repeats, robustness.min_icc)
+            kept = [name not in unstable for name in layout.columns]
+            lines = (_csv_line(list(compress(cells, kept))) for cells in csv.reader(lines))
         texts = (
             text
             for case in cases
-            for text in (case.name, case.patient, case.label, case.image, *case.masks, case.fault)
+            for text in (case.name, case.patient, case.label, case.image, *case.masks, case.fault, *case.cells.values())
         )
-        with open_csv(partial, texts) as stream, show_progress() as progress:
-            stream.write(_csv_line(layout.columns))
-            for done, (case, (line, error)) in enumerate(zip(cases, lines, strict=True), 1):
-                stream.write(line)
-                if error:
-                    failures.append(public_failure(case, error))
-                progress(done / len(cases), "Features")
+        with open_csv(partial, chain(texts, layout.columns)) as stream:
+            stream.writelines(lines)
         packages = (*_PACKAGES, "pyradiomics") if settings.engine == "pyradiomics" else _PACKAGES
         facts = {
             "sonocad": __version__,
             "settings": asdict(settings) | {"mask_value": mask_value, "columns": options.named},
+            "robustness": asdict(robustness),
             "rows": len(cases),
             "failed": len(failures),
             "rows_without_spacing": sum(not plan.has_spacing for plan in plans if not plan.error),
@@ -105,7 +135,14 @@ def write_features(
         }
         write_json(record, facts)
 
-    logger.info("%d features of %d images: %s", len(layout.features), len(cases) - len(failures), output)
+    logger.info(
+        "%d features of %d images: %s", len(layout.features) - len(unstable), len(cases) - len(failures), output
+    )
+    if unstable:
+        logger.info("Left out: %d features without an ICC of at least %g.", len(unstable), robustness.min_icc)
+    outlined = sum(bool(robustness.perturb or second) for second in seconds)
+    if robustness.wanted and len(repeats) < outlined:
+        logger.warning("The ICC leaves out %d rows with an outline that cannot be measured.", outlined - len(repeats))
     if failures:
         logger.warning("%d of %d rows failed; see `error`. The first:", len(failures), len(cases))
         for failure in failures[:_FAILURES_SHOWN]:
@@ -123,11 +160,31 @@ def _take_mask_values(cohort: Cohort, mask_value: int | str | None) -> None:
                 case.mask_value = case.label + (":filled" if choice.filled else ":as-drawn" if choice.as_drawn else "")
 
 
-def _starmap(function: Callable[..., Any], rows: list[tuple[Any, ...]], workers: int) -> Iterator[Any]:
-    """Call `function` on each row, in order. It takes processes, since threads take turns at the image loader."""
+def _second_outlines(data: Path, options: DataOptions, cases: Sequence[Case], column: str | None) -> list[Case | None]:
+    """Each case with the second reader's mask in place of its own, if it has one."""
+    if column is None:
+        return [None] * len(cases)
+    cohort = read_cohort(data, replace(options, columns={**options.columns, "mask": column}), quiet=True)
+    others = {(other.where, other.image): other for other in cohort.cases if other.has_mask}
+    if cohort.problems or not others:
+        raise Refusal(cohort.problems or f"The column {column} of {cohort.source} names no mask. Check --second-mask.")
+    pairs = ((case, others.get((case.where, case.image))) for case in cases)
+    return [other and replace(case, masks=other.masks, dotted=other.dotted) for case, other in pairs]
+
+
+def _starmap(
+    function: Callable[..., Any], rows: list[tuple[Any, ...]], processes: int | None, *, cost: int
+) -> Iterator[Any]:
+    """Call `function` on each row, in order. It takes processes, since threads take turns at the image loader.
+
+    Args:
+        cost: The work of all rows, counted in 2D images.
+    """
+    workers = min(processes or min(cpu_count(), 1 + cost // _ROWS_PER_WORKER), len(rows))
+    batch = max(1, _ROWS_PER_TASK * len(rows) // cost)
     try:
         with threadpool_limits(1), parallel_config("loky", inner_max_num_threads=1):
-            parallel = Parallel(workers, return_as="generator", batch_size=_ROWS_PER_TASK, max_nbytes=None)
+            parallel = Parallel(workers, return_as="generator", batch_size=batch, max_nbytes=None)
             yield from parallel(delayed(function)(*row) for row in rows)
     except BrokenProcessPool:
         raise Refusal("A worker was stopped, most likely for lack of memory. Give fewer --workers.") from None
@@ -137,20 +194,44 @@ class _Layout:
     """The table's columns. Those between `image` and the features appear only if some row fills them."""
 
     def __init__(self, cases: Sequence[Case], plans: Sequence[Plan], settings: Settings) -> None:
-        kinds = sorted({plan.dimensions for plan in plans if not plan.error}) or [2]
-        self.features = list(dict.fromkeys(name for n in kinds for name in feature_names(settings, dimensions=n)))
+        kinds = sorted({(plan.dimensions, plan.one_slice) for plan in plans if not plan.error}) or [(2, False)]
+        names = (feature_names(Plan(one_slice=thin).adapt(settings), dimensions=count) for count, thin in kinds)
+        self.features = list(dict.fromkeys(chain.from_iterable(names)))
         frame = ["frame"] if any(plan.frame is not None for plan in plans) else []
         region = ["region"] if any(_region(case) == "roi" for case in cases) else []
         given = [column for column in _GIVEN if any(getattr(case, column) for case in cases)]
-        self.columns = ["image", *given, *frame, *region, *self.features, "error"]
+        headers = dict.fromkeys(header for case in cases for header in case.cells)
+        self.own = own_names(headers, ours=["image", *given, *frame, *region, *self.features, "error"])
+        own = [str(as_text(name)) for name in self.own.values()]
+        self.columns = ["image", *given, *own, *frame, *region, *self.features, "error"]
 
 
-def _line(case: Case, plan: Plan, settings: Settings, layout: _Layout) -> tuple[str, str | None]:
-    """A row as text, and its error. Workers format it, since that takes a tenth of the time."""
-    outcome = measure_row(case, plan, settings)
-    cells = {"image": as_text(case.name), "frame": plan.frame, "region": _region(case), "error": as_text(outcome.error)}
+class _Row(NamedTuple):
+    line: str
+    error: str | None
+    repeats: np.ndarray | None
+    """The (outline, feature) values, if there are several outlines and all could be measured."""
+
+
+def _measure(case: Case, second: Case | None, plan: Plan, settings: Settings, layout: _Layout, perturb: int) -> _Row:
+    """Workers also format the row, since that takes a tenth of the time."""
+    found: list[dict[str, float]] = [{}]
+    error = repeats = None
+    try:
+        found = measure_row(case, plan, settings, perturbations=perturb, seed=zlib.crc32(ascii(case.name).encode()))
+    except TooManyLevels as fault:  # all rows must share one bin width
+        raise Refusal(f"{case.where}: {fault}") from None
+    except ImageError as fault:
+        error = str(fault)
+    if second and not error:
+        with suppress(ImageError):
+            found += measure_row(second, plan, settings)
+    if len(found) > max(1, perturb):
+        repeats = np.array([[one.get(name, np.nan) for name in layout.features] for one in found])
+    cells = {"image": as_text(case.name), "frame": plan.frame, "region": _region(case), "error": as_text(error)}
     cells |= {column: as_text(getattr(case, column)) for column in _GIVEN}
-    return _csv_line([cells.get(name, outcome.features.get(name)) for name in layout.columns]), outcome.error
+    cells |= {str(as_text(name)): as_text(case.cells.get(header)) for header, name in layout.own.items()}
+    return _Row(_csv_line([cells.get(name, found[0].get(name)) for name in layout.columns]), error, repeats)
 
 
 def _region(case: Case) -> str | None:
@@ -164,7 +245,7 @@ def _csv_line(cells: Sequence[object]) -> str:
 
 
 def _output_problems(
-    output: Path, record: Path, inputs: Sequence[Path], cases: Sequence[Case], *, overwrite: bool
+    output: Path, beside: Sequence[Path], inputs: Sequence[Path], cases: Sequence[Case], *, overwrite: bool
 ) -> list[str]:
     if output.is_dir() or output.suffix.lower() != ".csv":
         return [f"{output} is not the name of a CSV file. Give one such as features.csv."]
@@ -172,7 +253,7 @@ def _output_problems(
         if folder.is_file():
             return [f"{folder} is a file, so it cannot hold the output. Give another folder."]
     problems = []
-    for file in filter(Path.exists, (output, record)):
+    for file in filter(Path.exists, (output, *beside)):
         sources = (*inputs, *(path for case in cases for path in (case.image, *case.masks)))
         if any(_same_file(file, source) for source in sources):
             problems.append(f"{file} is an input, and would be replaced. Give another name for the output.")
@@ -191,6 +272,8 @@ def _same_file(file: Path, other: Path) -> bool:
 def _warn(plans: Sequence[Plan], settings: Settings) -> None:
     if "shape" in settings.classes and "shape2D" not in settings.classes and any(p.dimensions == 2 for p in plans):
         logger.warning("The class `shape` is for volumes. For the shape of 2D regions, add `shape2D`.")
+    if "log" in settings.filters and any(plan.one_slice for plan in plans):
+        logger.warning("A volume of one slice has no Laplacians. To measure it as a 2D picture, write 0 in `frame`.")
     if settings.normalize and not settings.bin_count and settings.bin_width >= settings.normalize_scale:
         logger.warning(
             "Normalised images have a standard deviation of %g, so a bin width of %g leaves few grey levels. "

@@ -1,21 +1,27 @@
 """One row of a table: from its files to its features."""
 
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
 from sonocad.cohort import Case
-from sonocad.errors import ImageError, Refusal
+from sonocad.errors import ImageError
 from sonocad.images import load_mask, read_header
 from sonocad.images.faults import reading
 from sonocad.images.load import decode_once, frame_index
 from sonocad.images.masks import covers_volume, drawn_frame
 from sonocad.images.scan import Decoded
 from sonocad.radiomics.engine import extract
-from sonocad.radiomics.levels import TooManyLevels
+from sonocad.radiomics.itk import Placement
+from sonocad.radiomics.robustness import perturbed_masks
 from sonocad.radiomics.settings import Settings
 from sonocad.screen.dots import mask_from_dots, paint_out_dots
+
+_ITK_SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,19 +32,27 @@ class Plan:
     dimensions: int = 2
     has_spacing: bool = False
     error: str | None = None
+    one_slice: bool = False
+    """Whether it is a picture in a 3D file that is measured as a volume."""
+
+    def adapt(self, settings: Settings) -> Settings:
+        """Like PyRadiomics, leave out the Laplacians of a volume that has one slice."""
+        if not self.one_slice:
+            return settings
+        return replace(settings, filters=[name for name in settings.filters if name != "log"])
 
 
-@dataclass(frozen=True)
-class Outcome:
-    features: dict[str, float] = field(default_factory=dict)
-    error: str | None = None
+class _Geometry(NamedTuple):
+    spacing: tuple[float, ...]
+    placement: Placement
 
 
 def plan_row(case: Case, settings: Settings) -> Plan:
     """Decide which frame of a row to measure, or whether its whole volume.
 
     Without `frame`, a mask that is drawn on one frame chooses it. Otherwise a cine gives its middle frame, as in
-    training. The pyradiomics engine takes a volume with a 3D mask whole.
+    training. A volume with a 3D mask is taken whole. So is a 3D file of one slice under settings that were written
+    for volumes, since that is how PyRadiomics takes it.
     """
     plan = Plan(frame=case.frame)
     if case.fault:
@@ -48,37 +62,44 @@ def plan_row(case: Case, settings: Settings) -> Plan:
     try:
         header = read_header(case.image)
         plan = replace(plan, has_spacing=bool(case.spacing_mm or header.spacing))
-        if case.frame is not None or header.frames == 1:
+        if case.frame is not None:
             return plan
-        is_3d = header.kind == "volume" and covers_volume(case.masks, case.image, value=case.mask_value)
-        if is_3d and settings.engine == "pyradiomics":
+        if header.frames == 1:
+            if case.masks and _is_for_volumes(settings) and _itk_geometry(case.image, (1, *header.shape)):
+                return replace(plan, dimensions=3, one_slice=True)
+            return plan
+        if header.kind == "volume" and covers_volume(case.masks, case.image, value=case.mask_value):
             return replace(plan, dimensions=3)
         frame = drawn_frame(case.masks, case.image, value=case.mask_value)
     except ImageError as error:
         return replace(plan, error=str(error))
     if frame is not None or header.kind != "volume":
         return replace(plan, frame=frame_index(frame, header.frames))
-    if is_3d:
-        remedy = "Name a slice in `frame`, or add --engine pyradiomics for 3D features."
-        return replace(plan, error=f"{case.image} is a volume, and the sonocad engine is 2D. {remedy}")
     return replace(plan, error=f"{case.image} is a volume but its region is 2D. Name the slice in `frame`.")
 
 
-def measure_row(case: Case, plan: Plan, settings: Settings) -> Outcome:
-    """Measure one row. A wrong bin width is a `Refusal`, since all rows must share one width."""
+def _is_for_volumes(settings: Settings) -> bool:
+    three_steps = isinstance(settings.resample, tuple) and len(settings.resample) == 3
+    return "shape" in settings.classes or settings.force_2d or three_steps
+
+
+def measure_row(
+    case: Case, plan: Plan, settings: Settings, *, perturbations: int = 0, seed: int = 0
+) -> list[dict[str, float]]:
+    """The features of a row's region, and then those of its perturbed copies. A copy without values is left out."""
     if plan.error:
-        return Outcome(error=plan.error)
-    try:
-        image, mask, spacing = _load(case, plan)
-        return Outcome(extract(image, mask, settings, spacing=spacing))
-    except TooManyLevels as error:
-        raise Refusal(f"{case.where}: {error}") from None
-    except ImageError as error:
-        return Outcome(error=str(error))
+        raise ImageError(plan.error)
+    image, mask, spacing, placement = _load(case, plan)
+    settings = plan.adapt(settings)
+    found = [extract(image, mask, settings, spacing=spacing, placement=placement)]
+    for moved in perturbed_masks(mask, spacing, perturbations, seed=seed):
+        with suppress(ImageError):
+            found.append(extract(image, moved, settings, spacing=spacing, placement=placement))
+    return found
 
 
-def _load(case: Case, plan: Plan) -> tuple[np.ndarray, np.ndarray, list[float]]:
-    """The grey image, its region and its spacing. Pixels keep their type, which PyRadiomics's values depend on."""
+def _load(case: Case, plan: Plan) -> tuple[np.ndarray, np.ndarray, tuple[float, ...], Placement | None]:
+    """The grey image, its region and its geometry. Pixels keep their type, which PyRadiomics's values depend on."""
     with reading(case.image):
         file = decode_once(case.image)
         pixels = file.pixels[frame_index(plan.frame, file.header.frames)] if plan.dimensions == 2 else file.pixels
@@ -94,7 +115,35 @@ def _load(case: Case, plan: Plan) -> tuple[np.ndarray, np.ndarray, list[float]]:
         pixels, mask = _from_dots(pixels, str(case.image))
     else:
         mask = _from_roi(case, file.header.shape)
-    return _grey(pixels), mask, _spacing(case, file)[-plan.dimensions :]
+    image, spacing = _grey(pixels), tuple(_spacing(case, file)[-plan.dimensions :])
+    if plan.dimensions == 2:
+        return image, mask, spacing, None
+    if file.flipped:  # the wavelets, the mesh and the resampling depend on the order in the file
+        image, mask = image[:, ::-1], mask[:, ::-1]
+    stored = _itk_geometry(case.image, image.shape)
+    if stored is None:
+        return image, mask, spacing, None
+    # ITK's figures have PyRadiomics's rounding, and also tell the thickness of a single slice.
+    if plan.one_slice:
+        spacing = (stored.spacing[0], *spacing[1:])
+    return image, mask, stored.spacing if np.allclose(stored.spacing, spacing, 1e-4) else spacing, stored.placement
+
+
+def _itk_geometry(path: Path, shape: tuple[int, ...]) -> _Geometry | None:
+    """A 3D file's geometry as PyRadiomics reads it, if ITK finds the same (slice, row, column) shape in it."""
+    if not path.name.lower().endswith(_ITK_SUFFIXES):
+        return None
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError:
+        return None
+    if reader.GetSize() != shape[::-1]:
+        return None
+    return _Geometry(reader.GetSpacing()[::-1], Placement(reader.GetOrigin(), reader.GetDirection()))
 
 
 def _from_dots(pixels: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:
