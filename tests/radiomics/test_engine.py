@@ -125,9 +125,11 @@ def test_real_lesions(shared_data):
 
 def test_ibsi_phantom(shared_data):
     table = ibsi_table(shared_data / "ibsi")
-    assert len(table) == 93
+    assert len(table) == 339
     for name, value, expected, tolerance in table:
-        assert value - 3 * (name == "firstorder_Kurtosis") == pytest.approx(expected, abs=tolerance), name
+        if name.endswith("AxisLength"):  # IBSI divides the covariance of the 74 voxels by 73
+            value *= np.sqrt(74 / 73)
+        assert value == pytest.approx(expected, abs=tolerance), name
 
 
 def test_the_shape_of_a_rectangle_that_fills_the_image():

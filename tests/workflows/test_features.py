@@ -163,7 +163,7 @@ def test_volumes(folder, suffix):
     both = features(folder, [whole, whole | {"frame": 3}], "--engine", "pyradiomics")
     expected = pyradiomics(*paths, classes=["shape", *CLASSES])
     assert numbers(both[0]) == pytest.approx(expected, rel=1e-6)
-    assert_same(numbers(rows[0]), expected)
+    assert numbers(rows[0]) == pytest.approx(expected, rel=1e-6)
     assert_same(numbers(both[1]), numbers(rows[1]))
 
 

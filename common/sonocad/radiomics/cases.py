@@ -89,7 +89,7 @@ def measure_row(
     """The features of a row's region, and then those of its perturbed copies. A copy without values is left out."""
     if plan.error:
         raise ImageError(plan.error)
-    image, mask, spacing, placement = _load(case, plan)
+    image, mask, spacing, placement = load_row(case, plan)
     settings = plan.adapt(settings)
     found = [extract(image, mask, settings, spacing=spacing, placement=placement)]
     for moved in perturbed_masks(mask, spacing, perturbations, seed=seed):
@@ -98,7 +98,7 @@ def measure_row(
     return found
 
 
-def _load(case: Case, plan: Plan) -> tuple[np.ndarray, np.ndarray, tuple[float, ...], Placement | None]:
+def load_row(case: Case, plan: Plan) -> tuple[np.ndarray, np.ndarray, tuple[float, ...], Placement | None]:
     """The grey image, its region and its geometry. Pixels keep their type, which PyRadiomics's values depend on."""
     with reading(case.image):
         file = decode_once(case.image)

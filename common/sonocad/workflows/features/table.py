@@ -23,7 +23,7 @@ from sonocad.cohort import Case, Cohort, DataOptions, read_cohort
 from sonocad.cohort.case import number_cases
 from sonocad.cohort.failures import public_failure
 from sonocad.cohort.reader import TABLE_NAME
-from sonocad.cohort.tables.table import own_names
+from sonocad.cohort.tables.table import column_key, own_names
 from sonocad.csv_file import as_text, open_csv
 from sonocad.errors import ImageError, Refusal
 from sonocad.files import atomic, write_json
@@ -46,6 +46,8 @@ _ROWS_PER_VOLUME = 50
 _ROWS_PER_WORKER = 100  # starting a worker costs about as much as this many rows
 # With --images or class folders, no table of the user's says which scan has which of these.
 _GIVEN = ("patient", "label")
+_GEOMETRY = ("roi", "box", "clicks", "spacing_mm")
+"""Like the mask, these columns say where to measure, and are not copied."""
 
 
 def write_features(
@@ -68,7 +70,10 @@ def write_features(
     if options.structures:
         raise Refusal("Features are measured for one label at a time. Use --mask-value in place of --structure.")
     mask_value = settings.mask_value if options.mask_value is None else options.mask_value
+    named = options.named
     options = replace(options, for_training=False, mask_value=mask_value)
+    if data.is_file() or (data / TABLE_NAME).is_file():  # `fold` is then copied like any other column
+        options = replace(options, columns={"fold": "", **options.columns})
     cohort = read_cohort(data, options)
     if not options.label:
         _take_mask_values(cohort, mask_value)
@@ -126,7 +131,7 @@ def write_features(
         packages = (*_PACKAGES, "pyradiomics") if settings.engine == "pyradiomics" else _PACKAGES
         facts = {
             "sonocad": __version__,
-            "settings": asdict(settings) | {"mask_value": mask_value, "columns": options.named},
+            "settings": asdict(settings) | {"mask_value": mask_value, "columns": named},
             "robustness": asdict(robustness),
             "rows": len(cases),
             "failed": len(failures),
@@ -201,7 +206,8 @@ class _Layout:
         region = ["region"] if any(_region(case) == "roi" for case in cases) else []
         given = [column for column in _GIVEN if any(getattr(case, column) for case in cases)]
         headers = dict.fromkeys(header for case in cases for header in case.cells)
-        self.own = own_names(headers, ours=["image", *given, *frame, *region, *self.features, "error"])
+        copied = [header for header in headers if column_key(header) not in _GEOMETRY]
+        self.own = own_names(copied, ours=["image", *given, *frame, *region, *self.features, "error"])
         own = [str(as_text(name)) for name in self.own.values()]
         self.columns = ["image", *given, *own, *frame, *region, *self.features, "error"]
 
