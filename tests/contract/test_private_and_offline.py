@@ -7,7 +7,7 @@ from unittest import mock
 from sonocad.studies.generalist import encoder
 from tests.support import answers, read_rows, sonocad, write_rows
 
-PRIVATE_FILES = {"predictions.csv", "report_data.json", "trained_on.json"}
+PRIVATE_FILES = {"predictions.csv", "gallery.html", "report_data.json", "trained_on.json"}
 
 
 def test_it_trains_and_predicts_offline_and_only_private_files_name_anyone(trained, tmp_path):

@@ -162,7 +162,7 @@ def test_the_log_gives_codes_and_rows_and_the_table_gives_paths(predict, scans, 
     assert "case-0006: the image does not exist" in log
     assert ["Secret" in row["error"] for row in rows] == [False] + [True] * 5
     for file in (tmp_path / "out").rglob("*.*"):
-        assert (b"Secret" in file.read_bytes()) == (file.name == "predictions.csv")
+        assert (b"Secret" in file.read_bytes()) == (file.name in ("predictions.csv", "gallery.html"))
 
 
 @pytest.mark.parametrize("place", ["sonocad.report.case_files.draw_overlay", "tests.contract.stand_in.model.measure"])

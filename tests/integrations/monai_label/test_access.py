@@ -4,6 +4,7 @@ import subprocess
 import pytest
 
 from sonocad.integrations.monai_label.access import PASSWORD_VARIABLE
+from tests.integrations.monai_label.browser import PATIENCE, chromium
 from tests.integrations.monai_label.server import ENVIRONMENTS, refusal, running
 from tests.support import read_mask, sonocad
 
@@ -59,4 +60,11 @@ def test_a_shared_server_answers_only_after_a_login(still_run, small_cohort, tls
         key = client.next_sample("first", {})["id"]
         assert read_mask(client.infer("start", key, {})[0]).shape == (48, 64)
         assert client.info()["datastore"]["total"] == 24
+        with chromium() as context:
+            page = context.browser.new_page(ignore_https_errors=True)
+            page.goto(server.url)
+            page.fill("#question-input", PASSWORD, timeout=PATIENCE)
+            assert not page.is_visible("#scan")
+            page.keyboard.press("Enter")
+            page.wait_for_selector("#scan", timeout=PATIENCE)
     assert PASSWORD not in server.log

@@ -225,6 +225,8 @@ def test_one_button_learns_and_later_drafts_come_from_the_new_model(desk, reader
     assert np.array_equal(saved_mask(desk, "9.png"), shown)
     assert saved_row(desk, "9.png").items() >= {"mask_origin": "accepted", "label_origin": "accepted"}.items()
     expect(page.locator("#acceptance")).to_have_text(re.compile("^1 of 1 drafts accepted unchanged"))
+    report = (desk.labels / "round-1" / "report.html").read_text(encoding="utf-8")
+    assert "1 of the 10 reference masks are a model" in report
     assert not desk.server.contacts
 
 

@@ -7,8 +7,7 @@ import { ask, find, part, reason, toast } from "./dom.js";
 
 /** @type {Record<Tool, string>} */
 const HINTS = {
-  outline:
-    "Drag a box around it. Then click outside the outline to add, or inside to remove. Shift + box adds another.",
+  outline: "Drag a box around it. Then click outside the outline to add, or inside to remove.",
   brush: "Drag to paint. The right button erases. [ and ] change the size.",
   eraser: "Drag to erase. [ and ] change the size.",
   polygon: "Click the corners and press Enter, or drag around it in one go.",
@@ -74,8 +73,9 @@ export function bindCommands(review) {
     tools.cancel();
     tools.tool = tool;
     view.stage.dataset.tool = tool;
+    view.tinted = tool === "brush" || tool === "eraser";
     part("hint").textContent = HINTS[tool];
-    part("size-row").hidden = tool !== "brush" && tool !== "eraser";
+    part("size-row").hidden = !view.tinted;
     for (const name of Object.keys(HINTS)) part(`tool-${name}`).setAttribute("aria-pressed", String(name === tool));
   }
 
@@ -133,10 +133,6 @@ export function bindCommands(review) {
     "zoom-out": () => view.zoom(0.8),
     smaller: () => resize(Math.floor(tools.radius / 1.25)),
     larger: () => resize(Math.ceil(tools.radius * 1.25)),
-    "reset-display": () => {
-      brightness.value = contrast.value = "1";
-      view.adjust(1, 1);
-    },
     review: back,
     gallery: () => review.showGallery(),
     switch: () => back() ?? review.showGallery(),
@@ -181,9 +177,10 @@ export function bindCommands(review) {
       return;
     }
     if (target.matches("button") && ["Enter", " "].includes(event.key)) return;
+    // On a keyboard without Latin letters, a key counts by its place.
+    const key = (/^\P{ASCII}$/u.test(event.key) ? event.code.replace("Key", "") : event.key).toLowerCase();
     const control = (event.ctrlKey || event.metaKey) && !event.altKey;
-    const name =
-      KEYS[`${control ? "control " : ""}${control && event.shiftKey ? "shift " : ""}${event.key.toLowerCase()}`];
+    const name = KEYS[`${control ? "control " : ""}${control && event.shiftKey ? "shift " : ""}${key}`];
     if ((review.inGallery && !IN_GALLERY.includes(name)) || (event.altKey && event.key.length > 1)) return;
     const digit = /^(?:Digit|Numpad)([1-9])$/.exec(event.code);
     if (event.key === " ") {
@@ -205,6 +202,12 @@ export function bindCommands(review) {
 
   size.oninput = () => resize(size.valueAsNumber);
   brightness.oninput = contrast.oninput = () => view.adjust(brightness.valueAsNumber, contrast.valueAsNumber);
+  for (const slider of [brightness, contrast]) {
+    slider.ondblclick = () => {
+      slider.value = slider.defaultValue;
+      slider.dispatchEvent(new Event("input"));
+    };
+  }
   frame.oninput = () => {
     const index = frame.valueAsNumber;
     run(() => review.openFrame(index));

@@ -208,6 +208,9 @@ export class Review {
       }
       if (action === "skip" && editor.study.state === "accepted")
         toast("That scan is no longer among the accepted ones.");
+      if (action === "accept" && label === null && this.session.classes.length > 0) {
+        toast("That scan was accepted without a diagnosis. The left arrow goes back to it.");
+      }
       this.#save(editor, action);
     }
     const [next] = this.#waiting();

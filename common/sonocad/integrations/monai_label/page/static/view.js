@@ -28,6 +28,8 @@ export class View {
   #shapes = null;
   structures = 1;
   maskHidden = false;
+  /** Painting needs to show what is filled. Otherwise the tint is faint, since it hides the echoes. */
+  tinted = false;
   /** Draws the tool's own marks, in screen pixels. @type {(context: CanvasRenderingContext2D) => void} */
   decorate = () => {};
 
@@ -145,7 +147,12 @@ export class View {
       area.addPath(shape.area, toStage);
       border.addPath(shape.border, toStage);
       const colour = colourOf(index + 1);
-      Object.assign(context, { fillStyle: `${colour}22`, strokeStyle: colour, lineWidth: 1.5, lineCap: "square" });
+      Object.assign(context, {
+        fillStyle: colour + (this.tinted ? "30" : "0a"),
+        strokeStyle: colour,
+        lineWidth: 1.5,
+        lineCap: "square",
+      });
       context.fill(area);
       context.stroke(border);
     }
