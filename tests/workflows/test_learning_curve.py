@@ -8,6 +8,7 @@ import pytest
 import sonocad
 from sonocad.cohort import Case, Split
 from sonocad.cohort.subsets import smaller_split
+from tests import support
 from tests.support import interrupt_after, read_json, read_rows
 
 TINY = {"epochs": 2, "image_size": 32, "filters": 2, "fold_count": 2}
@@ -29,8 +30,8 @@ def test_smaller_training_sets_are_nested_stratified_and_keep_patients_whole():
 
 
 def test_the_curve_resumes_and_ends_at_the_runs_own_figures(tiny_run, small_cohort, tmp_path):
-    with interrupt_after(3), pytest.raises(KeyboardInterrupt):
-        sonocad.train("gss", small_cohort, tmp_path, learning_curve=True, **TINY)
+    with interrupt_after(3):
+        support.sonocad("train", "gss", small_cohort, "-o", tmp_path, "--learning-curve", *support.TINY, status=130)
     curve = sonocad.train("gss", small_cohort, tmp_path, learning_curve=True, **TINY)
     *_, smaller, whole = curve.metrics["points"]
     assert smaller["patients"] < whole["patients"] == 6

@@ -100,6 +100,11 @@ def test_a_bad_image_raises_alone_and_costs_only_its_own_result_in_a_list(model,
     assert fine.predicted and fine.error is None
 
 
+def test_a_covariate_that_the_model_lacks_is_refused(model, scan):
+    with pytest.raises(sonocad.Refusal, match="no covariate 'age'"):
+        model.predict(scan, covariates={"age": 54})
+
+
 def test_a_cine_is_summed_up_and_keeps_its_frames(model, small_cohort, tmp_path):
     first, *others = (Image.open(row["image"]) for row in movable_rows(small_cohort)[:3])
     first.save(tmp_path / "cine.tif", save_all=True, append_images=others)

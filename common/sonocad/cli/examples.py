@@ -5,6 +5,7 @@ EXAMPLES = {
     "train": [
         "train generalist cases.csv -o runs/first",
         "train generalist sheet.xlsx --images export --column patient=MRN --label Diagnosis -o runs/sheet",
+        "train generalist cases.csv -o curve --learning-curve",
     ],
     "check": ["check cases.csv --html check.html"],
     "features": ["features cases.csv -o features.csv --filters log,wavelet"],

@@ -57,13 +57,9 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace what an ea
 
 def load_config(bundle: str, workflow: str, overrides: dict[str, Any], **layers: Any) -> "Config":
     """Find the bundle and check the settings. It takes a moment, so commands call it before their slow imports."""
-    from sonocad.bundle import Config, locate_bundle
-    from sonocad.bundle.weights import require_weights
+    from sonocad.workflows.jobs import load_config
 
-    config = Config.load(locate_bundle(bundle), workflow, overrides=overrides, **layers)
-    if workflow != "train":
-        require_weights(config.root)
-    return config
+    return load_config(bundle, workflow, overrides, **layers)
 
 
 def given(options: dict[str, Any]) -> dict[str, Any]:

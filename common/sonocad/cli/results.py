@@ -16,7 +16,6 @@ from sonocad.cli.options import (
     Specificity,
     Subgroups,
     given,
-    load_config,
     parse_settings,
     run,
 )
@@ -40,12 +39,10 @@ def evaluate(
     """Score a model on cases that it was not trained on."""
 
     def job() -> int:
-        options = table() | {"dataset_dir": data, "output_dir": output, "overwrite": overwrite, "subgroup": subgroups}
-        options["reader"] = readers
-        config = load_config(model, "evaluate", parse_settings(settings) | given(options))
-        with slow_imports():
-            from sonocad.workflows.evaluate import evaluate
-        return evaluate(config)
+        from sonocad.workflows import jobs
+
+        options = given(table() | {"overwrite": overwrite, "reader": readers, "subgroup": subgroups})
+        return jobs.evaluate(model, data, output, parse_settings(settings) | options, importing=slow_imports)
 
     run(f"evaluating {model}", job)
 

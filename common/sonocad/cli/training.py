@@ -1,8 +1,7 @@
 """`demo` and `train`."""
 
-import logging
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -26,11 +25,6 @@ from sonocad.cli.options import (
 )
 from sonocad.cli.startup import slow_imports
 from sonocad.cli.table import Table, table_options
-
-if TYPE_CHECKING:
-    from sonocad.bundle import Config
-
-logger = logging.getLogger(__name__)
 
 
 def demo(
@@ -77,6 +71,12 @@ def train(
         list[str] | None,
         typer.Option(metavar="KEY=A,B", help="Train each combination of these values in DIR, and compare them."),
     ] = None,
+    learning_curve: Annotated[
+        bool,
+        typer.Option(
+            "--learning-curve", help="Instead of a model: performance against the number of training patients."
+        ),
+    ] = False,
     start_from: Annotated[
         str | None,
         typer.Option(metavar="MODEL", help="Adapt this generalist, such as breast-lesion, or fine-tune this gss run."),
@@ -98,9 +98,9 @@ def train(
     """Cross-validate a bundle, then fit the final model. The same command resumes an interrupted run."""
 
     def job() -> int:
+        from sonocad.workflows import jobs
+
         options = table() | {
-            "dataset_dir": data,
-            "output_dir": output,
             "positive": positive,
             "folds": folds and parse_value(folds),
             "only": only and parse_value(only),
@@ -114,27 +114,16 @@ def train(
             "subgroup": subgroups,
             "overwrite": overwrite,
         }
-
-        def load(more: dict[str, Any]) -> "Config":
-            overrides = parse_settings(settings) | given(options) | more
-            return load_config(bundle, "train", overrides, overlays=overlays or (), presets={"folds": "all"})
-
-        config = load({})
-        values = {key: parse_several(text) for key, text in parse_pairs("--vary", vary).items()}
-        for key, several in values.items():
-            for value in several:
-                load({key: value})
-        if config.adapts and not config["start_from"] and (config.folder / "run.json").is_file():
-            logger.info(
-                "This trains a new model with the settings of %s, and keeps nothing that it has learnt. "
-                'To adapt it to your scans instead, add --start-from "%s".',
-                bundle,
-                bundle,
-            )
-        with slow_imports():
-            from sonocad.workflows.train import train
-            from sonocad.workflows.vary import vary as train_each
-        return train_each(load, values, output) if values else train(config)
+        return jobs.train(
+            bundle,
+            data,
+            output,
+            parse_settings(settings) | given(options),
+            overlays=overlays or (),
+            vary={key: parse_several(text) for key, text in parse_pairs("--vary", vary).items()},
+            learning_curve=learning_curve,
+            importing=slow_imports,
+        )
 
     run(f"training {bundle}", job)
 

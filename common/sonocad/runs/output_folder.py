@@ -20,10 +20,13 @@ from sonocad.files import link_or_copy, read_json, sync, sync_tree
 RESULTS_RECORD = Path("results.json")
 """To predictions and evaluations what `RECORD` is to a run."""
 
-_PLOTS = "roc precision-recall calibration decision-curve dice hd95 detection importances learning differences"
+_PLOTS = (
+    "roc precision-recall calibration decision-curve dice hd95 detection importances learning differences "
+    "learning-curve"
+)
 _TABLES = (
     "cohort figures subgroups confusion differences table-1 table-1-by-split classes calibration models odds-ratios "
-    "readers reader-cuts agreement"
+    "readers reader-cuts agreement learning-curve"
 )
 _FOLDERS = {
     "masks": ("case-[0-9]*.png", "case-[0-9]*.nii.gz"),

@@ -26,7 +26,7 @@ from sonocad.workflows.analysis import plan_problems
 from sonocad.workflows.examine import audit_facts
 from sonocad.workflows.plan import Plan, make_plan, model_name
 from sonocad.workflows.results import describe_cases
-from sonocad.workflows.train import _resume_or_clear, _Run
+from sonocad.workflows.train import Run, resume_or_clear
 
 logger = logging.getLogger(__name__)
 
@@ -58,16 +58,18 @@ def learning_curve(config: Config) -> int:
     problems = output.problems()
     if config["only"] is not None or config["distributed"] or int(os.environ.get("WORLD_SIZE", 1)) > 1:
         problems.append("--learning-curve runs as one process. Leave out --only and torchrun.")
+    if config["subgroup"] or config["reader"]:
+        problems.append("A learning curve has no subgroups and no readers. Leave out --subgroup and --reader.")
     whole = make_plan(config, Path(config["dataset_dir"]), problems)
     problems = output.threats_to(whole.cohort.cases, [whole.cohort.source]) + plan_problems(whole)
     if problems:
         raise Refusal(problems)
     plan = _CurvePlan(**{field.name: getattr(whole, field.name) for field in fields(whole)}, sizes=_sizes(whole))
     with output.claim():
-        _resume_or_clear(plan, output, "")
-        run = _Run(plan, output, "")
+        resume_or_clear(plan, output, "")
+        run = Run(plan, output, "")
         run.train()
-        metrics = _metrics(plan, {name: read_json(run._file(name, ".json"))["predictions"] for name in plan.models})
+        metrics = _metrics(plan, {name: read_json(run.file(name, ".json"))["predictions"] for name in plan.models})
         shutil.rmtree(output.staging, ignore_errors=True)  # Each size has written over the others' masks.
         write_json(output.staging / "metrics.json", metrics)
         write_learning_curve(output.staging, metrics)
@@ -146,6 +148,8 @@ def _metrics(plan: _CurvePlan, predictions: dict[str, list[dict[str, Any]]]) -> 
         for point in points
         if (missed := point["failed"] + point["out_of_scope"])
     ]
+    if plan.config["covariates"]:
+        cautions.append("The figures of diagnosis are those of the combined model, which uses the covariates too.")
     regions = [case.inputs(region=plan.config.region) for case in tested]
     if any(given.get("roi") or given.get("outline") for given in regions):
         cautions.append("The models were given a region around the target.")

@@ -2,15 +2,12 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sonocad.audit.findings import counted
 from sonocad.bundle import Config
 from sonocad.bundle.weights import WEIGHTS
-from sonocad.cohort import read_inputs
-from sonocad.cohort.case import number_cases
 from sonocad.errors import Refusal
 from sonocad.files import file_digest, write_json
 from sonocad.inference import Reading, predict_cases, readings
@@ -22,8 +19,9 @@ from sonocad.report import CaseFiles, write_cines, write_predictions
 from sonocad.report.gallery import GALLERY, write_gallery
 from sonocad.report.wording import UNFAMILIAR
 from sonocad.runs.output_folder import OutputFolder
-from sonocad.runs.record import base_record, bundle_name, recorded_options
-from sonocad.workflows.regions import find_regions, unsuitable_inputs
+from sonocad.runs.record import base_record, bundle_name
+from sonocad.workflows.inputs import read_cases
+from sonocad.workflows.regions import unsuitable_inputs
 from sonocad.workflows.results import describe_answers, log_failures
 
 logger = logging.getLogger(__name__)
@@ -44,13 +42,7 @@ def predict(config: Config, inputs: Sequence[Path] = ()) -> int:
         problems.append("No scans were named. Give an image, a folder or a table with --dataset_dir.")
     if problems:
         raise Refusal(problems)
-    # Rows that training dropped or filtered out are still scans to predict.
-    usual = replace(recorded_options(config.root), drop=(), where={})
-    if usual.merge.keys() & usual.merge.values():  # Labels are only copied here, so a doubt about them stops nothing.
-        usual = replace(usual, merge={})
-    cases = read_inputs(inputs, config.data_options(), usual=usual, ignore=output.own_folders)
-    number_cases(cases)
-    find_regions(cases, config.region)
+    cases = read_cases(config, inputs, ignore=output.own_folders)
     problems = output.threats_to(cases, inputs) + unsuitable_inputs(config, model, cases)
     combined = CombinedModel.of(model)
     problems += combined.problems(cases) if combined else []

@@ -78,9 +78,9 @@ def _train(config: Config, examined: Examined | None) -> int:
                     raise Refusal(problems)
             done = recovered and read_record(path)["job_digest"] == plan.digest
             if not done:
-                _resume_or_clear(plan, output, only)
+                resume_or_clear(plan, output, only)
         if not done:
-            run = _Run(plan, output, only)
+            run = Run(plan, output, only)
             run.train()
             if only:
                 logger.info(
@@ -94,7 +94,7 @@ def _train(config: Config, examined: Examined | None) -> int:
     return metrics["failed"]
 
 
-def _resume_or_clear(plan: Plan, output: OutputFolder, only: str) -> None:
+def resume_or_clear(plan: Plan, output: OutputFolder, only: str) -> None:
     # Another process may have finished a model here while this one read the data.
     problems = output.problems()
     if problems:
@@ -119,7 +119,7 @@ def _stem(name: str) -> str:
     return name.replace(" ", "-")
 
 
-class _Run:
+class Run:
     """Each model leaves a checkpoint and, once done, a file of results, so any of them can be picked up."""
 
     def __init__(self, plan: Plan, output: OutputFolder, only: str) -> None:
@@ -139,7 +139,7 @@ class _Run:
             logger.info("Training %s on %s.", method_name(self.config), cases)
         for reason, count in self.plan.cohort.left_out.items():
             logger.info("Left out: %d rows %s.", count, reason)
-        left = {name: split for name, split in self.splits.items() if not self._file(name, ".json").is_file()}
+        left = {name: split for name, split in self.splits.items() if not self.file(name, ".json").is_file()}
         if len(left) < len(self.splits):
             logger.info("Already trained: %s.", ", ".join(name for name in self.splits if name not in left))
         if self.cache.exists():
@@ -154,14 +154,14 @@ class _Run:
         shutil.rmtree(self.cache, ignore_errors=True)
 
     def publish(self) -> None:
-        results = {name: read_json(self._file(name, ".json")) for name in self.splits}
+        results = {name: read_json(self.file(name, ".json")) for name in self.splits}
         tested = {
             name: list(zip(split.test, [Prediction(**row) for row in results[name]["predictions"]], strict=True))
             for name, split in self.splits.items()
         }
         found = {case.code: prediction for pairs in tested.values() for case, prediction in pairs}
         pairs = [(case, found[case.code]) for case in self.plan.cohort.cases if case.code in found]
-        model = Fit.load(self.config, self._file(self.plan.kept, ".pt")).model
+        model = Fit.load(self.config, self.file(self.plan.kept, ".pt")).model
         calibration = ""
         if self.plan.refit and "probabilities" in model.outputs:
             folds = [(results[name]["choices"], tested[name]) for name in tested if name != FINAL]
@@ -191,7 +191,7 @@ class _Run:
         point = OperatingPoint.of(self.config.content)
         return fit_to_held_out(model, held_out, split, covariates=self.config["covariates"], point=point)
 
-    def _file(self, name: str, suffix: str) -> Path:
+    def file(self, name: str, suffix: str) -> Path:
         return self.output.work / f"{_stem(name)}{suffix}"
 
     def _fit(self, name: str, progress: Progress) -> None:
@@ -201,7 +201,7 @@ class _Run:
             split,
             self.plan.task_of(split),
             earlier=self.plan.start.model if self.plan.start else None,
-            checkpoint=self._file(name, ".pt"),
+            checkpoint=self.file(name, ".pt"),
             cache_dir=self.cache,
             progress=subtask(progress, 0, 0.96),
         )
@@ -226,9 +226,9 @@ class _Run:
         results |= {"history": fit.history, "choices": fit.choices, "sides": sides}
         results["seconds"] = round(time.monotonic() - started)
         results["start"] = self._predict_with_start(inference, split.test, fit.model.task_json.device)
-        write_json(self._file(name, ".json"), results)
+        write_json(self.file(name, ".json"), results)
         if name != self.plan.kept:
-            self._file(name, ".pt").unlink()
+            self.file(name, ".pt").unlink()
 
     def _predict_with_start(self, inference: Config, cases: Sequence[Case], device: torch.device) -> dict[str, Any]:
         """By case code, what the model that is being adapted says. Its masks are scored, and not kept."""

@@ -1,5 +1,6 @@
 """Predicting from Python, along the same way as `sonocad predict`, but without writing anything."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -12,18 +13,22 @@ from PIL import Image
 from sonocad.bundle import Config
 from sonocad.cohort import Case
 from sonocad.cohort.reader import is_table
+from sonocad.cohort.tables.table import column_key
 from sonocad.errors import ImageError, Refusal
 from sonocad.exits import plain_errors
 from sonocad.images import read_header
 from sonocad.images.arrays import as_array
 from sonocad.in_memory import InMemory
 from sonocad.inference import Prediction, predict_cases, readings
+from sonocad.inference.combined import CombinedModel
 from sonocad.progress import silent
 from sonocad.report.case_files import measure_sizes
 from sonocad.workflows.inputs import read_cases
 from sonocad.workflows.python.result import Result
 from sonocad.workflows.python.tables import hold_data_frame, is_data_frame
 from sonocad.workflows.regions import unsuitable_inputs
+
+logger = logging.getLogger(__name__)
 
 
 class TrainedModel:
@@ -32,6 +37,7 @@ class TrainedModel:
     def __init__(self, config: Config) -> None:
         self._config = config
         self.network = config.build()["network"]
+        self._combined = CombinedModel.of(self.network)
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -41,6 +47,11 @@ class TrainedModel:
     def structures(self) -> tuple[str, ...]:
         """The names of the numbers from 1 in a mask, if the model outlines several structures."""
         return self.network.task.structures
+
+    @property
+    def covariates(self) -> list[str]:
+        """The clinical variables that the model can use."""
+        return self._combined.columns if self._combined else []
 
     def predict(
         self,
@@ -62,6 +73,9 @@ class TrainedModel:
             frame: The one frame of a cine or slice of a volume to predict, from 0.
             covariates: Clinical values by column, such as `{"age": 54}`, for a model that was trained with them.
         """
+        unknown = [name for name in covariates or () if column_key(name) not in map(column_key, self.covariates)]
+        if unknown:
+            raise Refusal(f"The model has no covariate {unknown[0]!r}. It has {', '.join(self.covariates) or 'none'}.")
         several = isinstance(scans, list | tuple)
         given = [_source(scan) for scan in (scans if several else [scans])]
         held = {source.path: source for source in given if isinstance(source, InMemory)}
@@ -84,8 +98,11 @@ class TrainedModel:
 
     def _predict(self, cases: Sequence[Case], held: Mapping[Path, InMemory]) -> list[Result]:
         problems = unsuitable_inputs(self._config, self.network, cases)
+        problems += self._combined.problems(cases) if self._combined else []
         if problems:
             raise Refusal(problems)
+        for caution in self._combined.cautions(cases) if self._combined else ():
+            logger.warning("%s", caution)
         kept: dict[str, Mapping[str, np.ndarray]] = {}
 
         def keep(case: Case, prediction: Prediction, maps: Mapping[str, np.ndarray]) -> None:

@@ -86,6 +86,7 @@ class Result:
             "predicted": self.predicted,
             **{f"p_{name}": round(probability, 3) for name, probability in self.probabilities.items()},
             **{name: round(size, 1) for name, size in self.sizes.items()},
+            "answered_by": self.answered_by,
             "frames": len(self.frames) or None,
             "rule": self.rule,
             "unfamiliar": UNFAMILIAR if self.unfamiliar else None,
