@@ -18,6 +18,7 @@ from sonocad.inference.combined import CombinedModel
 from sonocad.networks import Model
 from sonocad.progress import show_progress
 from sonocad.report import CaseFiles
+from sonocad.report.provenance import accepted_drafts
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, bundle_name, data_fingerprint, read_record, recorded_options
 from sonocad.runs.report_data import SAVED, Analysis, ReportData
@@ -66,6 +67,7 @@ def evaluate(config: Config) -> int:
         "separation": _separation(trained_on, cohort, config),
         **audit_facts(audit),
     }
+    facts["cautions"] += accepted_drafts(cases)
     facts["cautions"] += combined.cautions(cases) if combined else []
     if not trained_on:
         facts["cautions"] += ["The model came without its record of training cases, so it may have seen some of these."]

@@ -11,6 +11,7 @@ from sonocad.inference.combined import IMAGING, CombinedModel
 from sonocad.inference.operating_point import Sides
 from sonocad.networks import Model
 from sonocad.report import adaptation
+from sonocad.report.provenance import accepted_drafts
 from sonocad.runs.card import method_name
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record, data_fingerprint, user_settings
@@ -56,6 +57,7 @@ def write_run(
         "history": {name: result["history"] for name, result in results.items()},
         "choices": {name: result["choices"] for name, result in results.items() if result["choices"]},
     }
+    facts["cautions"] += accepted_drafts([case for case, _ in pairs])
     inherited = plan.start.trained_on if plan.start else TrainedOn()
     if not inherited.complete:
         facts["cautions"] += [INCOMPLETE]

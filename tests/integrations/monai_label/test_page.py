@@ -201,13 +201,15 @@ def test_a_structure_added_later_leaves_the_earlier_masks_as_they_were(desk, rea
     expect(reader.page.locator("#structures [aria-pressed=true]")).to_have_text("vessel")
     for number in range(4, 9):
         reader.sees(f"{number}.png")
-        reader.polygon((2, 50), (20, 50), (20, 62))
-        reader.press("t", "o")
         x0, y0, x1, y1 = bounding_box(desk.truth[f"{number}.png"])
+        if number < 7:
+            reader.polygon((2, 50), (20, 50), (20, 62))
+        reader.press("t", "o")
         reader.drag((x0, y0), (x1, y1))
         shown = reader.shown()
         reader.press("t", "2", "Enter")
-        assert np.array_equal(saved_mask(desk, f"{number}.png"), shown) and {*shown.flat} == {0, 1, 2}
+        assert np.array_equal(saved_mask(desk, f"{number}.png"), shown)
+        assert {*shown.flat} == ({0, 1, 2} if number < 7 else {0, 1})
     assert np.array_equal(saved_mask(desk, "1.png"), before)
 
 
@@ -226,7 +228,10 @@ def test_one_button_learns_and_later_drafts_come_from_the_new_model(desk, reader
     assert saved_row(desk, "9.png").items() >= {"mask_origin": "accepted", "label_origin": "accepted"}.items()
     expect(page.locator("#acceptance")).to_have_text(re.compile("^1 of 1 drafts accepted unchanged"))
     report = (desk.labels / "round-1" / "report.html").read_text(encoding="utf-8")
-    assert "1 of the 10 reference masks are a model" in report
+    tested = {row["image"] for row in read_rows(desk.labels / "round-1" / "predictions.csv")}
+    accepted = [row for row in read_rows(desk.labels / "round-1.csv") if row["mask_origin"] == "accepted"]
+    count = sum(row["image"] in tested for row in accepted)
+    assert count and f"{count} of the {len(tested)} reference masks are a model" in report
     assert not desk.server.contacts
 
 

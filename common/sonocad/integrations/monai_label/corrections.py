@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from sonocad.cohort import Case
+from sonocad.cohort import Case, DataOptions
 from sonocad.cohort.case import DOTS
 from sonocad.cohort.inspection import array_digest, bounding_box
 from sonocad.cohort.structures import model_structures, numbered
@@ -64,8 +64,9 @@ class Corrections:
         self.vocabulary = Vocabulary(folder, model.task if model else None, [case.label for case in studies.values()])
         self.vocabulary.add()
         self._served: dict[str, tuple[str, str]] = {}
+        self._usual = recorded_options(model.folder) if model else DataOptions()
         # Columns that the model reads under one of our names. They would hold what has since been corrected.
-        self._renamed = set(map(column_key, recorded_options(model.folder).named.values())) if model else set()
+        self._renamed = set(map(column_key, self._usual.named.values()))
         self._rebuild()
 
     def entry(self, key: str) -> dict[str, Any]:
@@ -241,8 +242,7 @@ class Corrections:
         """Store a table's mask as a correction is stored, if it has other values."""
         structures = self.vocabulary.structures
         if self.model and structures:
-            usual = recorded_options(self.model.folder).structures if not case.structures else {}
-            case = replace(case, mask_value=model_structures(structures, case.structures, usual))
+            case = replace(case, mask_value=model_structures(structures, case.structures, self._usual.structures))
         if case.fault or not case.has_mask or (not structures and (case.mask_value is None or case.dotted)):
             return replace(case, mask_value=None)
         try:

@@ -11,6 +11,7 @@ from sonocad.integrations.monai_label.folder import LabelFolder
 
 LESION = "lesion"
 LONGEST_NAME = 60
+_WITHOUT_MODEL = "To use others, leave MODEL out and name a new folder with -o."
 
 
 class Vocabulary:
@@ -48,11 +49,11 @@ class Vocabulary:
         """Add the names that are new, and store all."""
         all_classes = _joined(self.classes, map(_checked, classes))
         if not self.can_add_classes and all_classes != self.classes:
-            raise Refusal(f"The model's classes are {', '.join(self.classes)}. To use others, leave MODEL out.")
+            raise Refusal(f"The model's classes are {', '.join(self.classes)}. {_WITHOUT_MODEL}")
         all_structures = _joined(self.structures, map(_checked, structures))
         if all_structures != self.structures:
             if not self.can_add_structures:
-                raise Refusal(f"The model outlines {', '.join(self.segments)}. To outline others, leave MODEL out.")
+                raise Refusal(f"The model outlines {', '.join(self.segments)}. {_WITHOUT_MODEL}")
             if self._folder.has_masks():  # What has been drawn keeps its name.
                 all_structures = _joined(self.segments, all_structures)
         if len(all_structures) > MOST_STRUCTURES:

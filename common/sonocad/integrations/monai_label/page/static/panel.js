@@ -17,7 +17,8 @@ export function showSession(session, rows) {
   part("learning").hidden = session.unaided;
   part("unaided").hidden = !session.unaided;
   const model = session.drafter && session.models[session.drafter];
-  const drafted = done.filter((row) => row.drafted_by === (model ?? "predictions.csv"));
+  const sources = session.drafter === "retrained" ? [model] : [model, "predictions.csv"];
+  const drafted = done.filter((row) => row.drafted_by && sources.includes(row.drafted_by));
   const unchanged = drafted.filter((row) => row.mask_origin === "accepted").length;
   const rate = `${unchanged} of ${drafted.length} drafts accepted unchanged (${percent(unchanged / drafted.length)}).`;
   const none = model ? "" : "After about 30 scans, a model can learn to draft the rest.";
