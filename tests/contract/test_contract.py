@@ -194,3 +194,9 @@ def test_a_resumed_run_equals_an_uninterrupted_one(trained, tmp_path):
     assert_same_weights(weights(run), weights(trained.run))
     assert answers(run) == answers(trained.run)
     assert read_json(run / "metrics.json") == read_json(trained.run / "metrics.json")
+
+
+def test_it_gives_held_out_scores_of_its_training_cases_for_covariates_and_thresholds(trained):
+    sides = read_json(trained.run / "report_data.json")["held_out"]["0"]["imaging"]
+    assert sides["positive"] and sides["negative"]
+    assert len(sides["positive"] + sides["negative"]) <= sum(row["fold"] != "0" for row in trained.rows)

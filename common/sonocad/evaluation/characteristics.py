@@ -20,6 +20,9 @@ from sonocad.cohort.variables import (
 )
 from sonocad.evaluation.subgroups import OTHER
 
+CLASS = "(class)"
+"""A column for the label. Unlike the values of other columns, even a rare class is named."""
+
 _RANDOM_TABLES = 9999
 _MOST_CODES = 5
 """A column of numbers with no more values than this is shown as categories."""
@@ -52,12 +55,14 @@ def _describe(column: str, everyone: Sequence[Case], sets: Mapping[str, Sequence
     cells = [[cell_value(case, column) for case in own] for own in (everyone, *sets.values())]
     values = [[value.casefold() for value in own if value] for own in cells]
     result: dict[str, Any] = {"missing": [own.count(None) for own in cells]}
-    if is_numeric(everyone, column) and len(set(values[0])) > _MOST_CODES:
+    if column != CLASS and is_numeric(everyone, column) and len(set(values[0])) > _MOST_CODES:
         numbers = [np.array(list(map(as_number, own)), float) for own in values]
         # The quartiles of very few patients are those patients' own values.
         quartiles = [np.percentile(own, [25, 50, 75]).tolist() if len(own) >= LEAST_GROUPS else None for own in numbers]
         return result | {"quartiles": quartiles, **rank_test(numbers[1:])}
     levels = sorted(common_values(everyone, column)[:MOST_VALUES], key=str.casefold)
+    if column == CLASS:
+        levels = sorted({value for value in cells[0] if value}, key=str.casefold)
     counts = {level: [own.count(level.casefold()) for own in values] for level in levels}
     rest = [len(own) - sum(row[place] for row in counts.values()) for place, own in enumerate(values)]
     counts |= {OTHER: rest} if rest[0] else {}
@@ -89,4 +94,4 @@ def count_test(table: np.ndarray) -> dict[str, Any]:
         return {"test": "chi-square", "p": float(p)}
     drawn = stats.random_table(table.sum(1), table.sum(0), seed=0).rvs(_RANDOM_TABLES)
     as_large = (np.square(drawn - expected) / expected).sum((1, 2)) >= statistic - 1e-9
-    return {"test": "chi-square, simulated", "p": float((as_large.sum() + 1) / (_RANDOM_TABLES + 1))}
+    return {"test": "simulated chi-square", "p": float((as_large.sum() + 1) / (_RANDOM_TABLES + 1))}

@@ -20,7 +20,8 @@ def delong(positive: np.ndarray, first: np.ndarray, second: np.ndarray, groups: 
     """The first AUC minus the second, by Obuchowski's (1997) test. With one case in each group, that is DeLong's."""
     _, members = np.unique(groups, return_inverse=True)
     count = members.max() + 1
-    sums, variance, gap = [], 0.0, np.nan
+    sums: list[np.ndarray] = []
+    variance, gap = 0.0, np.nan
     for side, sign in (positive, 1), (~positive, -1):
         if side.all() or not side.any():
             return estimate(np.nan, intervals.UNDEFINED, p=np.nan)
@@ -28,8 +29,8 @@ def delong(positive: np.ndarray, first: np.ndarray, second: np.ndarray, groups: 
         gaps, clusters = sign * (ours - theirs), len(set(members[side]))
         gap = gaps.mean()
         sums.append(np.bincount(members[side], gaps - gap, count) / len(gaps))
-        variance += clusters / (clusters - 1) * sums[-1] @ sums[-1] if clusters > 1 else np.nan
-    variance += 2 * count / max(count - 1, 1) * sums[0] @ sums[1]
+        variance += clusters / (clusters - 1) * float(sums[-1] @ sums[-1]) if clusters > 1 else np.nan
+    variance += 2 * count / max(count - 1, 1) * float(sums[0] @ sums[1])
     if not variance > 1e-20:
         return estimate(gap, intervals.UNDEFINED, p=1 if abs(gap) < 1e-12 and np.isfinite(variance) else np.nan)
     error = np.sqrt(variance)

@@ -86,7 +86,7 @@ def _characteristics(table: Mapping[str, Any]) -> Table:
         if own["missing"][0]:
             yield [f"{column}: missing", *own["missing"], None, None]
 
-    header = [f"{name} (n = {size})" for name, size in zip(["All", *table["names"]], table["sizes"], strict=True)]
+    header = [f"{name} (n={size})" for name, size in zip(["All", *table["names"]], table["sizes"], strict=True)]
     body = [row for column, own in table["columns"].items() for row in rows(table["titles"].get(column, column), own)]
     return Table(["", *header, "p", "Test"], body)
 

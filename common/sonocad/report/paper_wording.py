@@ -28,7 +28,7 @@ def auc_meaning(metrics: Mapping[str, Any], task: Task) -> str:
         return f"{text}, by the probability of {task.positive}."
     return (
         f"{text}, by the probability of {task.positive} as a share of the probability of any lesion. "
-        f"It leaves out the {counts[left_out]} {left_out} images."
+        f"It leaves out the {left_out} images ({counts[left_out]})."
     )
 
 

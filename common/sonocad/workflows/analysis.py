@@ -10,7 +10,7 @@ from sonocad.cohort.tables.table import column_key
 from sonocad.cohort.variables import covariate_problems
 from sonocad.errors import Refusal
 from sonocad.evaluation import score
-from sonocad.evaluation.characteristics import characteristics
+from sonocad.evaluation.characteristics import CLASS, characteristics
 from sonocad.evaluation.classes import Answers, calibration_figures, class_figures, compare_three_models
 from sonocad.evaluation.diagnosis import Scored, per_image
 from sonocad.evaluation.readers import reader_figures
@@ -22,8 +22,6 @@ from sonocad.workflows.plan import Plan
 
 OPTIONAL = ("per_class", "calibration", "three_models", "readers", "operating_point")
 """The parts of metrics.json that depend on the model and on the `Analysis`."""
-
-CLASS = "(class)"
 
 
 def analysis_problems(analysis: Analysis, cases: Sequence[Case], task: Task) -> Iterator[str]:
