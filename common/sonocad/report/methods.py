@@ -130,7 +130,8 @@ def _operating_point(metrics: Mapping[str, Any]) -> str:
         text += "The predicted class was the likeliest one."
     else:
         low, high = metrics["per_image"]["thresholds"]
-        values = f"{low:.2f}" if round(low, 2) == round(high, 2) else f"{low:.2f} to {high:.2f}, by fold"
+        cause = "depending on the model that answered" if "three_models" in metrics else "by fold"
+        values = f"{low:.2f}" if round(low, 2) == round(high, 2) else f"{low:.2f} to {high:.2f}, {cause}"
         text += f"A scan was predicted to be {metrics['positive']} from a score of {values}."
     if "operating_point" in metrics:
         point = metrics["operating_point"]

@@ -73,7 +73,9 @@ def _paint_reader(axes: Any, own: Mapping[str, Any], marker: str, colour: str) -
     (line,) = axes.plot(*own["curve"], **look)
     for cut, point in zip(figures, points, strict=True):
         text = "\N{GREATER-THAN OR EQUAL TO}" + cut.removesuffix(" or more")
-        axes.annotate(text, point, xytext=(3, -8), textcoords="offset points", fontsize=6)
+        axes.annotate(
+            text, point, xytext=(0, 4) if point[1] > 0.93 else (3, -8), textcoords="offset points", fontsize=6
+        )
     return axes.plot(*points.T, marker, zorder=3, **look)[0] if figures else line
 
 
