@@ -123,7 +123,7 @@ def _count(plan: Plan, size: Splits) -> int:
 
 
 def _metrics(plan: _CurvePlan, predictions: dict[str, list[dict[str, Any]]]) -> dict[str, Any]:
-    points = []
+    points: list[dict[str, Any]] = []
     for size in plan.sizes:
         pairs = [
             (case, Prediction(**row))
