@@ -1,5 +1,6 @@
 """Working through cases on all cores."""
 
+import os
 import sys
 import threading
 import warnings
@@ -18,11 +19,14 @@ ITEMS_PER_THREAD = 8
 
 
 def thread_count() -> int:
-    """How many threads `each` uses. Once PyTorch is imported, its setting decides."""
+    """How many threads `each` uses. PyTorch's setting decides or, without PyTorch, the variable that it reads."""
     torch = sys.modules.get("torch")
     if torch and torch.backends.mps.is_available() and torch.mps.current_allocated_memory():
         return 1  # A model is on Apple's GPU, which PyTorch cannot use from several threads.
-    return min(torch.get_num_threads() if torch else cpu_count(), MOST_THREADS)
+    if torch:
+        return min(torch.get_num_threads(), MOST_THREADS)
+    asked = os.environ.get("OMP_NUM_THREADS", "")
+    return min((int(asked) if asked.isdecimal() else 0) or cpu_count(), MOST_THREADS)
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item]) -> Generator[Result, None, None]:

@@ -71,7 +71,8 @@ def describe_time_left(seconds: float | None) -> str:
 
 
 @contextmanager
-def show_progress() -> Iterator[Progress]:
+def show_progress(*, time_left: bool = True) -> Iterator[Progress]:
+    """Show a job's progress. Turn `time_left` off where its early steps do not tell how long the later ones take."""
     console = Console(stderr=True)
     bar = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
@@ -89,7 +90,7 @@ def show_progress() -> Iterator[Progress]:
         nonlocal next_line
         now = time.monotonic()
         pace.note(done, now)
-        left = describe_time_left(pace.seconds_left())
+        left = describe_time_left(pace.seconds_left() if time_left else None)
         bar.update(task, completed=pace.done, description=text, left=left)
         if bar.disable and now >= next_line:
             logger.info("%s: %.0f%% done%s", text, 100 * pace.done, f", {left}" if left else "")

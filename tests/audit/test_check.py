@@ -3,13 +3,15 @@ import io
 import logging
 import re
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from sonocad.audit import audit_cohort
+from sonocad.audit import audit_cohort, inspect_and_audit
 from sonocad.audit.page import MARK, MOST_PICTURES, OUTLINE, write_page
 from sonocad.cohort import DataOptions, inspect_cohort, read_cohort, simulate_cohort
 from sonocad.errors import Refusal
@@ -98,6 +100,20 @@ def test_every_planted_fault_is_found_and_the_page_names_no_one(faulty, tmp_path
     assert not re.search(r"(?i)secret|\.png|\.csv|<b>|<script|https?:", page)
 
 
+def test_one_pass_on_several_threads_finds_what_two_passes_find(faulty, monkeypatch):
+    cases, expected = audited(faulty)
+    monkeypatch.setattr("sonocad.parallel.thread_count", lambda: 3)
+    cohort = read_cohort(faulty)
+    audit = inspect_and_audit(cohort)
+    assert cohort.cases == cases
+    assert (audit.findings, audit.marks, audit.duplicates) == (expected.findings, expected.marks, expected.duplicates)
+
+
+def test_the_check_does_not_import_pytorch():
+    code = "import sys, sonocad.workflows.jobs, sonocad.workflows.check; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
 def test_a_sound_cohort_has_no_finding(tmp_path):
     table = simulate_cohort(tmp_path, patients=24, images_per_patient=2, shape=(48, 64))
     assert check(table, OPTIONS, json_file=tmp_path / "check.json")["errors"] == []
@@ -147,7 +163,7 @@ def test_the_page_is_bounded_and_hides_text(scans, tmp_path):
     (case,), audit = audited(write_rows(tmp_path / "cases.csv", [{"image": "scan.png"}]))
     (finding,) = audit.findings
     many = replace(audit, findings=[replace(finding, groups=[[0]] * 5000)])
-    write_page(tmp_path / "page.html", [case], many)
+    write_page(tmp_path / "page.html", [case], many, generator="")
     pictures = re.findall(r'base64,([^"]+)"', (tmp_path / "page.html").read_text(encoding="utf-8"))
     assert (finding.kind, len(pictures)) == ("text", MOST_PICTURES)
     picture.thumbnail((256, 256))
@@ -182,7 +198,7 @@ def test_the_page_shows_a_masks_outline_and_boxes_the_calipers(scans, tmp_path):
     Image.fromarray(pixels).save(tmp_path / "scan.png")
     Image.fromarray(np.hypot(y - 150, x - 200) < 80).save(tmp_path / "disc.png")
     table = write_rows(tmp_path / "cases.csv", [{"image": "scan.png", "mask": "disc.png"}])
-    write_page(tmp_path / "check.html", *audited(table))
+    write_page(tmp_path / "check.html", *audited(table), generator="")
     page = (tmp_path / "check.html").read_text(encoding="utf-8")
     picture = Image.open(io.BytesIO(base64.b64decode(re.search(r'jpeg;base64,([^"]*)', page)[1])))
 

@@ -5,7 +5,7 @@ from PIL import Image
 
 from sonocad.cohort import read_cohort
 from sonocad.cohort.inspection import inspect_cohort
-from sonocad.transforms.load import reference_mask
+from sonocad.screen.reference import reference_mask
 from tests.radiomics.reference import CLASSES, FILTERED, assert_same, itk_image, pyradiomics
 from tests.support import read_json, read_rows, sonocad, write_rows
 

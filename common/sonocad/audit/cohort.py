@@ -3,16 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from sonocad.audit import findings
 from sonocad.audit.duplicates import find_duplicates
 from sonocad.audit.findings import Finding
 from sonocad.audit.marks import Mark
 from sonocad.audit.shortcuts import Shortcut, find_shortcuts
 from sonocad.audit.signatures import Signature
-from sonocad.audit.survey import by_digest, survey_cases
-from sonocad.cohort import Case, Cohort
+from sonocad.audit.survey import Survey, by_digest, survey_cases, survey_image
+from sonocad.cohort import Case, Cohort, inspect_cohort
 from sonocad.cohort.groups import linked_groups
 from sonocad.progress import Progress, silent, subtask
+from sonocad.screen.reference import reference_mask
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,10 +47,24 @@ class Audit:
 
 def audit_cohort(cohort: Cohort, *, progress: Progress = silent) -> Audit:
     """Audit a cohort that `inspect_cohort` has seen. It refuses nothing, and leaves the groups as they are."""
+    return _audit(cohort, survey_cases(cohort.cases, progress=subtask(progress, 0, 0.9)), subtask(progress, 0.9, 1))
+
+
+def inspect_and_audit(cohort: Cohort, *, progress: Progress = silent) -> Audit:
+    """Do the work of `inspect_cohort` and `audit_cohort`, and decode each image only once."""
+    surveys = [Survey()] * len(cohort.cases)
+
+    def survey(index: int, picture: np.ndarray) -> None:
+        surveys[index] = survey_image(picture)
+
+    inspect_cohort(cohort, read_mask=reference_mask, progress=subtask(progress, 0, 0.9), on_picture=survey)
+    return _audit(cohort, surveys, subtask(progress, 0.9, 1))
+
+
+def _audit(cohort: Cohort, surveys: list[Survey], progress: Progress) -> Audit:
     cases = cohort.cases
-    surveys = survey_cases(cases, progress=subtask(progress, 0, 0.9))
     signatures = [survey.signature for survey in surveys]
-    found = find_duplicates(signatures, [case.pixel_digest for case in cases], progress=subtask(progress, 0.9, 1))
+    found = find_duplicates(signatures, [case.pixel_digest for case in cases], progress=progress)
     # The frames of one cine are alike by nature, and share a group already.
     duplicates = [group for group in found if not _frames_of_one_file([cases[index] for index in group])]
     groups = _joined(cases, duplicates)

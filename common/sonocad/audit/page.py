@@ -18,10 +18,7 @@ from sonocad.report.overlay import draw_outline
 from sonocad.screen.colour import find_coloured_ink
 from sonocad.screen.filters import clusters
 from sonocad.screen.marks import find_marks
-from sonocad.transforms import reference_mask
-
-GENERATOR = '<meta name="generator" content="sonocad check">'
-"""How a later check knows the page for its own."""
+from sonocad.screen.reference import reference_mask
 
 MOST_PICTURES = 24
 """For one finding."""
@@ -32,8 +29,8 @@ _MOST_IN_GROUP = 4
 _SIDE = 256
 
 
-def write_page(path: Path, cases: Sequence[Case], audit: Audit) -> list[Case]:
-    """Write the page, and give the cases that it names."""
+def write_page(path: Path, cases: Sequence[Case], audit: Audit, *, generator: str) -> list[Case]:
+    """Write the page with the tag `generator` in its head, and give the cases that it names."""
     sections = [(finding, _sample(finding)) for finding in audit.errors + audit.warnings]
     shown = sorted({index for _, groups in sections for group in groups for index in group})
     pictures = each(lambda index: _thumbnail(cases[index], audit.marks[index]), shown)
@@ -45,7 +42,7 @@ def write_page(path: Path, cases: Sequence[Case], audit: Audit) -> list[Case]:
         sections=sections,
         pictures=dict(zip(shown, pictures, strict=True)),
         counted=counted,
-        generator=GENERATOR,
+        generator=generator,
     )
     return [cases[index] for index in shown]
 

@@ -38,6 +38,9 @@ def _about(
 
 
 def main() -> None:
+    # Once glibc has freed a block this large, it reuses the memory of smaller arrays instead of handing it back to
+    # the system after each scan (mallopt(3), M_MMAP_THRESHOLD). That saves an eighth of an audit's time.
+    bytes(24 * 2**20)
     try:
         app(prog_name="sonocad")
     finally:

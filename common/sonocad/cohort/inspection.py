@@ -15,7 +15,10 @@ from sonocad.cohort.mask_files import is_two_valued
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
+from sonocad.images.faults import exclusive_reading
+from sonocad.images.load import frame_index
 from sonocad.images.masks import drawn_frame
+from sonocad.parallel import each
 from sonocad.progress import Progress, silent
 
 MaskReader = Callable[[Case, Scan], np.ndarray]
@@ -28,12 +31,29 @@ def bounding_box(mask: np.ndarray) -> Box | None:
     return (int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1) if rows.size else None
 
 
-def inspect_cohort(cohort: Cohort, *, read_mask: MaskReader, progress: Progress = silent) -> None:
-    """Fill in each case's fault or digests, its patient where DICOM names one, and its group."""
+def inspect_cohort(
+    cohort: Cohort,
+    *,
+    read_mask: MaskReader,
+    progress: Progress = silent,
+    on_picture: Callable[[int, np.ndarray], None] | None = None,
+) -> None:
+    """Fill in each case's fault or digests, its patient where DICOM names one, and its group.
+
+    Args:
+        on_picture: Gets the index and the `Scan.display` of each case whose image opens. It runs on all cores.
+    """
+
+    def inspect(index: int) -> None:
+        with exclusive_reading():  # or another thread's file would push this one out of the cache
+            picture = _inspect_case(cohort.cases[index], read_mask)
+        if on_picture and picture is not None:
+            on_picture(index, picture)
+
     number_cases(cohort.cases)
-    for index, case in enumerate(cohort.cases):
-        progress(index / len(cohort.cases), "checking the data")
-        _inspect_case(case, read_mask)
+    indices = range(len(cohort.cases))
+    for done, _ in enumerate(each(inspect, indices) if on_picture else map(inspect, indices), 1):
+        progress(done / len(indices), "checking the data")
     cohort.problems += _absent_label(cohort.cases, read_mask)
     if any(case.patient for case in cohort.cases):
         for case in cohort.cases:
@@ -61,22 +81,25 @@ def region_from_mask(case: Case, read_mask: MaskReader) -> None:
         _inspect_case(case, read_mask)
 
 
-def _inspect_case(case: Case, read_mask: MaskReader) -> None:
+def _inspect_case(case: Case, read_mask: MaskReader) -> np.ndarray | None:
+    """Fill in what the case's files say, and return its picture if that opens."""
     if not case.name:
-        return
+        return None
+    picture = None
     faults = [case.fault] if case.fault else []
     try:
-        if case.frame is None:
-            with suppress(ImageError):  # the mask's fault is reported below, once the scan is known
-                case.frame = drawn_frame(case.masks, case.image, value=case.mask_value)
         scan = load_image(case.image, case.frame)
-        case.header_patient = scan.header.patient_id
         if scan.header.frames > 1 and case.frame is None:
-            case.frame = scan.header.frames // 2
+            with suppress(ImageError):  # the mask's fault is reported below
+                case.frame = drawn_frame(case.masks, case.image, value=case.mask_value)
+            case.frame = frame_index(case.frame, scan.header.frames)
+            scan = load_image(case.image, case.frame)
+        case.header_patient = scan.header.patient_id
         if is_two_valued(case.image):
             faults.append(f"{case.image} has only two values, so it is a mask and no scan. Name its scan in `image`.")
         case.simulated = scan.header.simulated
-        case.pixel_digest = array_digest(scan.display())
+        picture = scan.display()
+        case.pixel_digest = array_digest(picture)
         case.file_digest = file_digest(case.image)
         rows, columns = scan.header.shape
         faults += [
@@ -92,6 +115,7 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> None:
     except ImageError as error:
         faults.append(str(error))
     case.fault = " ".join(dict.fromkeys(faults)) or None
+    return picture
 
 
 def _absent_label(cases: Sequence[Case], read_mask: MaskReader) -> list[str]:

@@ -1,6 +1,13 @@
 """Figures with intervals and baselines."""
 
-from sonocad.evaluation.outlines import score_outline
-from sonocad.evaluation.scoring import score
+from pkgutil import resolve_name
+from typing import Any
 
-__all__ = ["score", "score_outline"]
+_LAZY = {"score": "scoring", "score_outline": "outlines"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import these on first use. They need PyTorch, and the audit uses `bootstrap` without it."""
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return resolve_name(f"{__name__}.{_LAZY[name]}:{name}")

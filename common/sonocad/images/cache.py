@@ -40,8 +40,8 @@ def cached_by_file(*, entries: int) -> Callable[[Callable[..., T]], Callable[...
                 stats = [file.stat() for file in (visible_entries(path) if path.is_dir() else [path])]
                 if any(abs(time.time_ns() - t) < _SETTLED_NS for s in stats for t in (s.st_mtime_ns, s.st_ctime_ns)):
                     return function(path, *arguments)
-                stamps = ((s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
-                key = (path, path.resolve(), arguments, *stamps)
+                stamps = ((s.st_dev, s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in stats)
+                key = (path, path.absolute(), arguments, *stamps)
                 if key not in kept:
                     if len(kept) == entries:  # first, so that two long cines are never in memory together
                         kept.popitem(last=False)

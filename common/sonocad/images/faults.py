@@ -25,7 +25,7 @@ def reading(path: Path) -> Iterator[None]:
     The libraries' own errors, warnings and logs are dropped, since they can quote a patient's details.
     """
     try:
-        with _silence():
+        with exclusive_reading():
             yield
     except (SonocadError, ImportError):
         raise
@@ -42,7 +42,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def exclusive_reading() -> Iterator[None]:
+    """Keep other threads from reading images, and the decoders' warnings and logs from the user."""
     loggers = [logging.getLogger(name) for name in ("pydicom", "highdicom", "nibabel.global", "PIL", "libav")]
     with _TURN, warnings.catch_warnings(action="ignore"):
         # Setting a level is slow, so a call within another leaves them alone.

@@ -99,7 +99,8 @@ def _reader(path: Path) -> ModuleType:
 
 
 def _is_grey(frame: np.ndarray) -> bool:
-    return np.array_equal(frame[..., 0], frame[..., 1]) and np.array_equal(frame[..., 0], frame[..., 2])
+    # A few rows settle it for most pictures with colour.
+    return all(np.array_equal(rows[..., 0], rows[..., other]) for rows in (frame[::16], frame) for other in (1, 2))
 
 
 def _channel_first(pixels: np.ndarray) -> np.ndarray:

@@ -143,4 +143,6 @@ def flatten(page: Image.Image) -> tuple[np.ndarray, np.ndarray | None]:
         rgba = page.convert("RGBA")
         flat = Image.alpha_composite(Image.new("RGBA", rgba.size, "black"), rgba)
         return np.asarray(flat.convert("RGB")), np.asarray(rgba.getchannel("A"))
-    return np.atleast_3d(np.asarray(page.convert("L" if page.mode in ("1", "L") else "RGB"))), None
+    if page.mode not in ("L", "RGB"):
+        page = page.convert("L" if page.mode == "1" else "RGB")
+    return np.atleast_3d(np.asarray(page)), None

@@ -25,6 +25,11 @@ class Scan:
     def display(self) -> np.ndarray:
         """The picture as uint8 (channel, row, column)."""
         black, white = self.value_range
+        if (black, white) == (0, 255):  # most pictures are bytes already
+            with np.errstate(invalid="ignore"):
+                whole = self.pixels.astype(np.uint8)
+            if np.array_equal(whole, self.pixels):
+                return whole
         shown = np.subtract(self.pixels, black, dtype=np.result_type(self.pixels, np.float32))
         shown *= 255 / (white - black)  # in place, since this runs several times for each scan
         return np.rint(shown, out=shown).clip(0, 255, out=shown).astype(np.uint8)

@@ -17,7 +17,7 @@ from sonocad.inference.evaluator import case_error
 from sonocad.networks import Model
 from sonocad.networks.decision import RULES, call
 from sonocad.progress import Progress
-from sonocad.transforms.load import reference_mask, reference_volume
+from sonocad.screen.reference import reference_mask, reference_volume
 
 OUT_OF_SCOPE = (
     "This is not the kind of scan that the model was trained on. It may show another organ, or be a photograph."

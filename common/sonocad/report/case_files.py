@@ -8,7 +8,7 @@ from PIL import Image
 
 from sonocad.cohort import Box, Case, Task
 from sonocad.cohort.case import Region
-from sonocad.evaluation import score_outline
+from sonocad.evaluation.outlines import score_outline
 from sonocad.evaluation.size import ellipse_circumference, lesion_size
 from sonocad.images import Scan, load_image, write_mask, write_volume_mask
 from sonocad.inference import Prediction
@@ -16,7 +16,7 @@ from sonocad.report.overlay import draw_overlay
 from sonocad.report.png import write_png
 from sonocad.report.redact import redact
 from sonocad.report.wording import UNFAMILIAR, simulation_note
-from sonocad.transforms.load import reference_mask, reference_volume
+from sonocad.screen.reference import reference_mask, reference_volume
 
 
 def overlay_path(case: Case) -> Path:

@@ -1,20 +1,15 @@
 """The first step of every bundle's preprocessing."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Hashable, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from monai.transforms import Transform
 
-from sonocad.cohort.case import DOTS, Case
-from sonocad.errors import ImageError
-from sonocad.images import Scan, Volume, load_image, load_mask, load_volume
+from sonocad.images import Scan, Volume, load_image, load_volume
 from sonocad.images.load import frame_index
-from sonocad.images.masks import covers_volume
-from sonocad.images.masks.load import Value
-from sonocad.screen.dots import mask_from_dots
+from sonocad.screen.reference import mask_from
 from sonocad.transforms.intensity import ToGrey
 
 
@@ -47,7 +42,7 @@ class LoadScand(Transform):
         planes = np.arange(1, 1 + (len(value) if isinstance(value, Mapping) else 1))[:, None, None]
         for key in {"mask", "outline"} & item.keys():
             source = item[key]
-            mask = _mask(source, scan, path, frame, value) if source else np.zeros((rows, columns))
+            mask = mask_from(source, scan, path, frame, value) if source else np.zeros((rows, columns))
             item |= {key: (mask == planes).astype(np.float32), f"has_{key}": bool(source)}
         return item
 
@@ -75,24 +70,3 @@ class LoadVolumed(Transform):
             "grid": (rows, columns),
             "window": (0, 0, columns, rows),
         }
-
-
-def reference_volume(case: Case, scan: Scan) -> np.ndarray | None:
-    """A case's annotation on all slices, or None if it covers only one."""
-    if not covers_volume(case.masks, case.image, value=case.mask_value):
-        return None
-    return np.stack([reference_mask(replace(case, frame=frame), scan) for frame in range(scan.header.frames)])
-
-
-def reference_mask(case: Case, scan: Scan) -> np.ndarray:
-    """A case's annotation from its files or its dots: (row, column) of bool, or of each structure's number from 1."""
-    return _mask(case.mask_source, scan, case.image, case.frame, case.mask_value)
-
-
-def _mask(source: str | Sequence[str | Path], scan: Scan, image: Path, frame: int | None, value: Value) -> np.ndarray:
-    if source == DOTS and isinstance(value, Mapping):
-        raise ImageError(f"The dots on {image} do not say which structure they outline. Give a mask file.")
-    if source == DOTS:
-        return mask_from_dots(scan.display(), name=str(image))
-    paths = [Path(source)] if isinstance(source, str) else [Path(path) for path in source]
-    return load_mask(paths, scan.header.shape, frame, value=value, image=image)

@@ -9,19 +9,19 @@ from pathlib import Path
 from typing import Any
 
 from sonocad import __version__
-from sonocad.audit import Audit, Finding, audit_cohort
+from sonocad.audit import Audit, Finding, inspect_and_audit
 from sonocad.audit.findings import counted, place
-from sonocad.audit.page import GENERATOR, write_page
-from sonocad.cohort import Case, Cohort, DataOptions, assign_folds, inspect_cohort, read_cohort, split_fold
+from sonocad.cohort import Case, Cohort, DataOptions, assign_folds, read_cohort, split_fold
 from sonocad.cohort.identifiers import spellings, without_zeros
 from sonocad.errors import Refusal
 from sonocad.files import write_json
-from sonocad.progress import show_progress, subtask
-from sonocad.transforms import reference_mask
+from sonocad.progress import show_progress
 
 logger = logging.getLogger(__name__)
 
+# By these a later check knows the files for its own.
 _WRITTEN_BY = "sonocad check"
+_GENERATOR = f'<meta name="generator" content="{_WRITTEN_BY}">'
 _MOST_LINES = {"error": 50, "warning": 5, "unmatched": 20}
 _MOST_JOINED = 50
 
@@ -39,9 +39,8 @@ def check(
     problems = list(_output_problems(cohort, json_file, page, overwrite=overwrite))
     if problems:
         raise Refusal(problems)
-    with show_progress() as progress:
-        inspect_cohort(cohort, read_mask=reference_mask, progress=subtask(progress, 0, 0.3))
-        audit = audit_cohort(cohort, progress=subtask(progress, 0.3, 1))
+    with show_progress(time_left=False) as progress:
+        audit = inspect_and_audit(cohort, progress=progress)
     audit.join_groups(cohort.cases)
     audit = replace(audit, findings=[*audit.findings, *_of_training(cohort), *_of_spelling(cohort)])
     if options.images or cohort.source.is_dir():
@@ -52,7 +51,9 @@ def check(
         write_json(json_file, found)
         logger.info("Wrote %s, which lists every row and is private.", json_file)
     if page:
-        shown = write_page(page, cohort.cases, audit)
+        from sonocad.audit.page import write_page  # slow, since it imports PyTorch
+
+        shown = write_page(page, cohort.cases, audit, generator=_GENERATOR)
         logger.info("Wrote %s.", page)
         if shown and not json_file:
             key = (
@@ -66,7 +67,7 @@ def _output_problems(cohort: Cohort, json_file: Path | None, page: Path | None, 
     if json_file and page and json_file.resolve() == page.resolve():
         yield f"{page} is named for both the JSON and the page. Give two files."
     inputs = [cohort.source, *(file for case in cohort.cases for file in (case.image, *case.masks))]
-    for path, stamp in (json_file, f'"written_by": {json.dumps(_WRITTEN_BY)}'), (page, GENERATOR):
+    for path, stamp in (json_file, f'"written_by": {json.dumps(_WRITTEN_BY)}'), (page, _GENERATOR):
         if path is None:
             continue
         if not next(folder for folder in path.absolute().parents if folder.exists()).is_dir():

@@ -24,7 +24,7 @@ from sonocad.report.html import write_page
 from sonocad.report.provenance import accepted_drafts
 from sonocad.runs.output_folder import OutputFolder
 from sonocad.runs.record import base_record
-from sonocad.transforms.load import reference_mask, reference_volume
+from sonocad.screen.reference import reference_mask, reference_volume
 
 logger = logging.getLogger(__name__)
 

@@ -23,7 +23,7 @@ from sonocad.images.formats import format_of
 from sonocad.images.grid import affine_from_lps
 from sonocad.images.load import decode, decode_once, frame_index
 from sonocad.images.masks import slicer
-from sonocad.transforms.load import reference_mask, reference_volume
+from sonocad.screen.reference import reference_mask, reference_volume
 
 _VOLUME_FORMATS = (".nii.gz", ".nrrd")
 _RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
