@@ -167,7 +167,9 @@ def test_the_page_is_bounded_and_hides_text(scans, tmp_path):
     pictures = re.findall(r'base64,([^"]+)"', (tmp_path / "page.html").read_text(encoding="utf-8"))
     assert (finding.kind, len(pictures)) == ("text", MOST_PICTURES)
     picture.thumbnail((256, 256))
-    assert np.max(Image.open(io.BytesIO(base64.b64decode(pictures[0])))) < 150 < 200 < np.max(picture)
+    # White text would show in green, of which the magenta box around it has little.
+    green = Image.open(io.BytesIO(base64.b64decode(pictures[0]))).getchannel("G")
+    assert np.max(green) < 170 < 200 < np.max(picture)
 
 
 def test_a_record_recognises_copies_of_scans_that_are_gone(faulty, tmp_path):
