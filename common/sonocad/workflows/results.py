@@ -68,7 +68,7 @@ def write_results(
         covariates=combined.columns if combined and any(p.alternatives for p in predictions) else [],
         held_out=held_out,
     )
-    metrics = analyse(pairs, model.task, data, analysis) | {
+    metrics: dict[str, Any] = analyse(pairs, model.task, data, analysis) | {
         "calibrated": any(p.logits and not np.allclose(softmax(p.logits), p.probabilities or ()) for p in imaging),
         "rows": len(cohort.cases) + sum(cohort.left_out.values()),
         "left_out": cohort.left_out,
