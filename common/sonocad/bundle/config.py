@@ -158,7 +158,8 @@ class Config:
         """The settings that say how to read a table."""
         from sonocad.cohort import DataOptions
 
-        return DataOptions.from_settings(self.content | {"whole_volumes": self.extension.get("volumes", False)})
+        volumes = self.content.get("volumes") or self.extension.get("volumes", False)
+        return DataOptions.from_settings(self.content | {"whole_volumes": volumes})
 
     def model_settings(self, sizes: Mapping[str, Any]) -> dict[str, Any]:
         """Of a training config, all that the inference config shares, so that both describe one model."""
@@ -174,7 +175,9 @@ class Config:
         # MONAI would run or rewrite text that starts with $, @ or % or holds a #, so it never sees the user's.
         content = {key: None if key in TEXT_SETTINGS else deepcopy(value) for key, value in self.content.items()}
         paths = {
-            key: Path(self[key]) for key in ("dataset_dir", "output_dir", "feature_cache") if self.content.get(key)
+            key: Path(self[key])
+            for key in ("dataset_dir", "output_dir", "feature_cache", "parameter_file")
+            if self.content.get(key)
         }
         return Components(content | paths | {"bundle_root": self.root} | given)
 

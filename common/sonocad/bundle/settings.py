@@ -14,6 +14,7 @@ _TEXTS = (
     "dataset_dir",
     "output_dir",
     "feature_cache",
+    "parameter_file",
     "start_from",
     "label",
     "positive",

@@ -151,7 +151,7 @@ class Case:
         if self.clicks:
             inputs["clicks"] = self.clicks
         if region == "outline":
-            inputs |= {"outline": self.mask_source, "mask_value": self.mask_value}
+            inputs |= {"outline": self.mask_source, "mask_value": self.mask_value, "site": self.site}
         return inputs | {"roi": (self.roi or self.target_box) if region == "crop" else self.roi}
 
     def targets(self, classes: Sequence[str] = ()) -> dict[str, Any]:

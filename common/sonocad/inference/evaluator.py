@@ -64,7 +64,8 @@ class CaseEvaluator(Evaluator):
             if self.screen:
                 require_picture(self.dataset.data[index]["image"], self.dataset.data[index].get("frame"))
             item = self.dataset[index]
-            outputs = self.inferer(torch.as_tensor(item["image"])[None].to(self.state.device), self.network)
+            given = {"case": self.dataset.data[index]} if getattr(self.inferer, "takes_case", False) else {}
+            outputs = self.inferer(torch.as_tensor(item["image"])[None].to(self.state.device), self.network, **given)
             if not all(output.isfinite().all() for name, output in outputs.items() if name in _ANSWERS):
                 raise ArithmeticError("its answer is not a number")
             return self.postprocess({**item, **{name: batch[0].cpu() for name, batch in outputs.items()}})

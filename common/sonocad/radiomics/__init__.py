@@ -2,6 +2,7 @@
 
 from sonocad.radiomics.columns import feature_names
 from sonocad.radiomics.engine import extract
+from sonocad.radiomics.itk import Placement
 from sonocad.radiomics.settings import Settings
 
-__all__ = ["Settings", "extract", "feature_names"]
+__all__ = ["Placement", "Settings", "extract", "feature_names"]

@@ -1,6 +1,7 @@
 """How far features depend on who drew the outline."""
 
 import math
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -72,7 +73,7 @@ def perturbed_masks(mask: np.ndarray, spacing: Sequence[float], count: int, *, s
     inside = ndimage.distance_transform_edt(np.pad(near, [(int(one),) * 2 for one in extends]), spacing)
     inside = inside[tuple(slice(1, -1) if one else slice(None) for one in extends)]
     depth = np.where(near, inside - half, half - ndimage.distance_transform_edt(~near, spacing))
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng([seed, zlib.crc32(near.tobytes())])  # so that regions move independently
     for _ in range(count):
         knots = rng.normal(size=[_KNOTS] * mask.ndim)
         local = ndimage.zoom(knots, np.divide(near.shape, _KNOTS), order=1, mode="nearest")

@@ -64,6 +64,7 @@ def _shown(settings: Mapping[str, Any]) -> dict[str, Any]:
     where = settings.get("where", {})
     shown = {
         **settings,
+        "parameter_file": settings.get("parameter_file") and "given",
         "drop": list(map(label, settings.get("drop", ()))),
         "merge": {label(old): new for old, new in settings.get("merge", {}).items()},
         "where": {key: value if column_key(key) in HARMLESS_COLUMNS else "(text)" for key, value in where.items()},

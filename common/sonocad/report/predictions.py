@@ -1,13 +1,13 @@
 """predictions.csv and cines.csv, the user's private tables of results."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from sonocad.cohort import Case
 from sonocad.cohort.case import IMAGE_FILE
-from sonocad.cohort.tables.table import column_key
+from sonocad.cohort.tables.table import own_names
 from sonocad.csv_file import write_csv
 from sonocad.inference import Prediction, Reading
 from sonocad.inference.combined import CLINICAL, IMAGING
@@ -61,7 +61,7 @@ def write_predictions(
         }
         for case, prediction in zip(cases, predictions, strict=True)
     ]
-    theirs = _own_names(dict.fromkeys(header for case in cases for header in case.cells), ours=rows[0])
+    theirs = own_names(dict.fromkeys(header for case in cases for header in case.cells), ours=rows[0])
     _write(path, rows, {name: [case.cells.get(header) for case in cases] for header, name in theirs.items()})
 
 
@@ -120,18 +120,6 @@ def _sizes(prediction: Prediction, structures: Sequence[str]) -> dict[str, float
 def _dice(prediction: Prediction, structures: Sequence[str]) -> dict[str, float | None]:
     each = {f"dice_{name}": prediction.structures.get(name, Prediction()).dice for name in structures}
     return {"dice": prediction.dice, **each}
-
-
-def _own_names(headers: Iterable[str], *, ours: Iterable[str]) -> dict[str, str]:
-    """The name for each of the user's columns: its header, after `input_` if it could be taken for one of ours."""
-    taken, names = set(map(column_key, ours)), {}
-    for header in headers:
-        name = header
-        while column_key(name) in taken or column_key(name).startswith("p_"):
-            name = f"input_{name}"
-        taken.add(column_key(name))
-        names[header] = name
-    return names
 
 
 def _write(path: Path, rows: Sequence[dict[str, Any]], theirs: Mapping[str, Sequence[str | None]]) -> None:

@@ -4,6 +4,7 @@ from collections import Counter
 import monai.bundle
 import numpy as np
 import pytest
+import SimpleITK as sitk
 import torch
 
 from sonocad.cohort import simulate_cohort
@@ -84,6 +85,42 @@ def test_without_masks_it_is_the_roi_then_the_scan_area_and_test_labels_choose_n
     inference = str(tmp_path / "copy" / "configs" / "inference.json")
     monai.bundle.run(config_file=inference, dataset_dir=rows[0]["image"], output_dir=str(tmp_path / "out"))
     assert read_rows(tmp_path / "out" / "predictions.csv")[0]["region"] == "scan area"
+
+
+def test_a_signature_from_volumes_with_a_parameter_file_the_icc_filter_and_combat(tmp_path):
+    """The class changes the texture, and the site adds far more than that to the brightness."""
+    rng, rows = np.random.default_rng(0), []
+    for index in range(24):
+        ill, site = index % 2, "AB"[index // 2 % 2]
+        image = rng.normal(300 + 500 * (site == "B"), 20 + 25 * ill, (6, 40, 40)).astype(np.int16)
+        mask = np.zeros(image.shape, np.uint8)
+        mask[1:5, 5 : rng.integers(20, 35), 8:30] = 1
+        for name, array in ("scan", image), ("mask", mask):
+            sitk.WriteImage(sitk.GetImageFromArray(array), tmp_path / f"{name}{index}.nrrd")
+        files = {"image": f"scan{index}.nrrd", "mask": f"mask{index}.nrrd"}
+        rows.append(files | {"label": ill, "Scanner": site, "patient": index, "fold": index // 8})
+    (parameters := tmp_path / "my #1.yaml").write_text("featureClass: {firstorder: , shape: }")
+    chosen = {"parameter_file": parameters, "min_icc": 0.9, "combat": "true", "inner_fold_count": 2}
+    chosen |= {"scalers": ["standard"], "selectors": ["all"], "classifiers": ["lasso"], "volumes": "true"}
+    options = ["--overlay=radiomics", "--folds=0,1", "--column", "site=Scanner"]
+    options += [f"--set={name}={value}" for name, value in chosen.items()]
+    sonocad("train", "gss", write_rows(tmp_path / "cases.csv", rows), "-o", tmp_path / "run", *options)
+
+    metrics = read_json(tmp_path / "run" / "metrics.json")
+    signature = metrics["choices"]["fold 0"]["signature"]
+    assert metrics["per_image"]["figures"]["auc"]["value"] == 1
+    assert len(signature["features"]) < signature["stable"] < signature["measured"] == 32
+    name, coefficients = next(iter(signature["features"].items()))
+    report = (tmp_path / "run" / "report.html").read_text(encoding="utf-8")
+    assert f"<th>{name}</th><td>1: {coefficients['1']:+.3f}</td>" in report and "ComBat" in report
+    assert "2 of 2" in report and parameters.name not in report
+
+    parameters.unlink()
+    new = write_rows(tmp_path / "new.csv", [rows[2], rows[2] | {"Scanner": "C"}])
+    sonocad("predict", tmp_path / "run", new, "-o", tmp_path / "out")
+    seen, unseen = read_rows(tmp_path / "out" / "predictions.csv")
+    assert seen["p_1"] == read_rows(tmp_path / "run" / "predictions.csv")[2]["p_1"] != unseen["p_1"]
+    assert seen["unfamiliar"] != unseen["unfamiliar"]
 
 
 def test_a_blank_scan_has_features_even_where_scans_are_normalised():

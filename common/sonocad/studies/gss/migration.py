@@ -40,8 +40,12 @@ def _train(config: Content) -> Content:
 
 
 def _state(state: Content, network: Any) -> Content:
-    """The U-Net inside the radiomics model holds a placeholder for a task, and a task now has one more field."""
-    return state | {name: tensor for name, tensor in network.state_dict().items() if name == "segmenter.task_json"}
+    """The radiomics model has more heads, which stay empty, and the placeholder task of its U-Net one more field."""
+    fresh = network.state_dict()
+    added = {
+        name: tensor for name, tensor in fresh.items() if name.startswith(("file_settings.", "stable.", "combat."))
+    }
+    return added | state | {name: tensor for name, tensor in fresh.items() if name == "segmenter.task_json"}
 
 
 MIGRATION = Migration(

@@ -1,23 +1,27 @@
 """The Sjögren study's radiomics arm: texture features of the gland, and a classifier chosen for them."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+import json
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cache
+from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 
 from sonocad.errors import Refusal
-from sonocad.heads import Classifier, Fitted, Reduction
+from sonocad.heads import Classifier, ComBat, Fitted, Reduction, Selection
 from sonocad.networks.export import STANDARDISED, Network
 from sonocad.networks.model import Model, Output, Sizes, region_output
 from sonocad.networks.texture import texture
 from sonocad.radiomics import Settings
 from sonocad.radiomics.names import FEATURES
+from sonocad.radiomics.robustness import perturbed_masks
 from sonocad.screen.scan_area import find_scan_area
 from sonocad.studies.gss.inferer import MirrorInferer
 from sonocad.studies.gss.model import GssNet
+from sonocad.studies.gss.radiomics_files import case_of, measure_file
 from sonocad.transforms.network_input import IN_OUTLINE, resize, standardise
 
 # A normalised image gets this standard deviation, about that of an 8-bit scan, so that bin widths keep their sense.
@@ -37,9 +41,18 @@ def paper_settings(*, bin_width: float, normalize: bool) -> Settings:
 
 
 def measure(
-    grey: torch.Tensor, name: str, region: np.ndarray, *, resolution: int, core: bool, bin_width: float, normalize: bool
+    grey: torch.Tensor,
+    name: str,
+    region: np.ndarray,
+    *,
+    resolution: int,
+    core: bool,
+    bin_width: float,
+    normalize: bool,
+    perturbations: int = 0,
+    seed: int = 0,
 ) -> torch.Tensor:
-    """Compute the features of a region. `name` says where the region came from.
+    """Compute the (outline, feature) values of a region and its perturbed copies. `name` says where it came from.
 
     Args:
         resolution: the scan is shrunk to this many pixels. Texture matrices compare neighbouring pixels, so at a
@@ -56,7 +69,9 @@ def measure(
     image = resize(grey.cpu()[None], size)[0]
     blank = bool(image.std() < 0.01)
     settings = paper_settings(bin_width=bin_width, normalize=normalize and not blank)
-    return texture(image, cover >= min(0.5, cover.max()), settings)
+    mask = cover >= min(0.5, cover.max())
+    masks = [mask, *perturbed_masks(mask, (1, 1), perturbations, seed=seed)]
+    return torch.stack([texture(image, one, settings) for one in masks])
 
 
 class Extraction(Fitted):
@@ -74,16 +89,49 @@ class Extraction(Fitted):
         return {name: kind(self.get_buffer(name)) for name, kind in self.TYPES.items()}
 
 
-class GssRadiomics(Model):
-    """Where the cohort has masks, it also holds a `GssNet` that outlines the gland in scans that come without one."""
+class FileSettings(Fitted):
+    """The settings of a parameter file, as JSON, so that the model does not need the file again."""
 
-    def __init__(self, *, filters: int, image_size: Sequence[int], sizes: Sizes | None = None) -> None:
+    text: torch.Tensor
+    pooled = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.declare("text", dtype=torch.uint8)
+
+    @property
+    def settings(self) -> Settings | None:
+        return Settings(**json.loads(bytes(self.text.tolist()))) if len(self.text) else None
+
+
+class GssRadiomics(Model):
+    """Where the cohort has masks, it also holds a `GssNet` that outlines the gland in scans that come without one.
+
+    With a `parameter_file` or `volumes` it has no network, and measures the user's region in the scan's own file.
+    """
+
+    def __init__(
+        self,
+        *,
+        filters: int,
+        image_size: Sequence[int],
+        parameter_file: str | Path | None = None,
+        volumes: bool | None = None,
+        sizes: Sizes | None = None,
+    ) -> None:
         super().__init__(sizes)
         if not self.sizes["classes"]:
             raise Refusal("The radiomics arm needs labels, and the data has none. Name their column with --label.")
-        self.image_size = image_size
-        self.segmenter = GssNet(filters=filters, scheme="segmentation") if self.sizes["masks"] else None
-        self.extraction, self.reduction, self.classifier = Extraction(), Reduction(), Classifier(self.sizes["classes"])
+        self.image_size, self.volumes = image_size, volumes
+        self.extraction, self.file_settings = Extraction(), FileSettings()
+        self.stable, self.combat = Selection(), ComBat()
+        self.reduction, self.classifier = Reduction(), Classifier(self.sizes["classes"])
+        stored = any(self.sizes.get("file_settings.text", ()))
+        if (parameter_file or volumes) and not stored:
+            settings = Settings.from_options({}, parameter_file=parameter_file)
+            self.file_settings.store(text=list(json.dumps(asdict(settings)).encode()))
+        outlines = self.sizes["masks"] and not (parameter_file or volumes or stored)
+        self.segmenter = GssNet(filters=filters, scheme="segmentation") if outlines else None
         self.shape_heads()
 
     @property
@@ -118,8 +166,18 @@ class GssRadiomics(Model):
                 return "predicted mask", predicted
         return ("roi", given > 0) if given.any() else ("scan area", find_scan_area(grey[None]))
 
-    def predict(self, scan: torch.Tensor) -> dict[str, torch.Tensor]:
-        outputs = self.outline(scan)
-        name, region = self.region(scan, outputs.get("mask"))
-        logits = self.classifier(self.reduction(measure(scan[0], name, region, **self.extraction.settings)[None]))
+    def predict(self, scan: torch.Tensor, case: Mapping[str, Any] | None = None) -> dict[str, torch.Tensor]:
+        """`case` is the row's `Case.inputs`, with its files and its site."""
+        case, outputs, settings = case or {}, self.outline(scan), self.file_settings.settings
+        if settings:
+            name = "given mask" if case.get("outline") else "roi"
+            rows = measure_file(case_of(case, settings), settings, volumes=bool(self.volumes))
+        else:
+            name, region = self.region(scan, outputs.get("mask"))
+            rows = measure(scan[0], name, region, **self.extraction.settings)
+        if len(self.stable.columns):
+            rows = rows[:, self.stable.columns.cpu()]
+        if len(self.combat.sites):
+            outputs["unfamiliar"] = torch.tensor([not self.combat.has_seen(case.get("site"))])
+        logits = self.classifier(self.reduction(self.combat(rows, [case.get("site")])))
         return outputs | {"logits": logits.to(self.task_json.device), "region": region_output(name)}
