@@ -23,8 +23,6 @@ from sonocad.integrations.monai_label.studies import PREDICTIONS
 from sonocad.integrations.monai_label.uncertainty import uncertainty
 from sonocad.report.wording import simulation_note
 
-QUIET_SECONDS = 15
-
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
@@ -62,9 +60,9 @@ class Drafts:
             self._thread.start()
             self._thread.join(wait)
 
-    def give_way(self) -> None:
+    def give_way(self, seconds: float) -> None:
         """Pause the scoring, since a reader is waiting for the processor."""
-        self._quiet_until = time.monotonic() + QUIET_SECONDS
+        self._quiet_until = max(self._quiet_until, time.monotonic() + seconds)
 
     def _score(self, cases: Sequence[Case]) -> None:
         for case in cases:

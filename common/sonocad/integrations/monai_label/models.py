@@ -16,6 +16,7 @@ from sonocad.report.wording import NAMES
 logger = logging.getLogger(__name__)
 
 START, RETRAINED, OUTLINE = "start", "retrained", "outline"
+_SECONDS_FOR_A_SCAN = 15
 _DECIDING = ("lesion_dice", "average_precision", "auc", "macro_auc", "balanced_accuracy")
 """The first of these figures that the new model has decides which model is the better."""
 
@@ -44,9 +45,9 @@ class Models:
             self._outline = self._outline or ServedModel(locate_bundle(READY / OUTLINE))
         return self._outline
 
-    def give_way(self) -> None:
+    def give_way(self, seconds: float = _SECONDS_FOR_A_SCAN) -> None:
         for drafts in list(self.drafts.values()):
-            drafts.give_way()
+            drafts.give_way(seconds)
 
     def notice_retraining(self) -> None:
         """Load the newest run. Once its figures are known, let it draft if it is the better model."""

@@ -120,6 +120,7 @@ class Review:
 
     def thumbnail(self, key: str) -> bytes:
         """Give a small JPEG with the outline, or with the draft if that has been made."""
+        self.models.give_way(seconds=1)
         case = self.corrections.corrected(key)
         picture, aspect = _picture(case, case.frame), read_header(case.image).aspect
         scale = min(THUMBNAIL[0] / picture.width, THUMBNAIL[1] / picture.height / aspect)
