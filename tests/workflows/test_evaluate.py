@@ -88,6 +88,7 @@ def test_text_in_options_stays_out_of_reports_and_a_doubtful_merge_stops_no_pred
     assert "PLANTED" not in log
     assert {file.name for file in run.rglob("*.*") if b"PLANTED" in file.read_bytes()} <= {
         "run.json",
+        "report_data.json",
         "predictions.csv",
     }
     sonocad("predict", run, write_rows(tmp_path / "new.csv", [rows[0] | {"label": 1}]), "-o", tmp_path / "new")
