@@ -126,7 +126,7 @@ def test_a_pack_adapts_to_normal_scans_of_two_patients_and_keeps_its_credit(star
     for file in "run/docs/README.md", "second/README.md", "second/docs/data_license.txt":
         text = (tmp_path / file).read_text(encoding="utf-8")
         assert all(words in text for words in ("weights of first", "Clinic A", "Cite us", r"Not for \*sale\*."))
-        assert "Lesion Dice" not in text  # Only the starting model has that figure.
+        assert "| Dice |" not in text  # Only the starting model has that figure.
     assert [origin["name"] for origin in origins_of(tmp_path / "second")] == ["second", "first"]
 
 
