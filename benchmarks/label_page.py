@@ -4,7 +4,7 @@ DATA has masks, whose boxes are dragged. Its scans are listed again and again, w
 Times run from the input event to the end of the frame that shows the result, in headless Chromium. Beside each is the
 server's CPU time, which a busy machine does not inflate. It needs the test extra, and Linux for /proc.
 
-The manual's picture is `--picture docs/labelling.png`, with a cohort from `sonocad.cohort.simulate_cohort`.
+`--picture FILE` saves a screenshot of the last scan that is outlined.
 """
 
 import argparse
