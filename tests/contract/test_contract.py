@@ -197,6 +197,10 @@ def test_a_resumed_run_equals_an_uninterrupted_one(trained, tmp_path):
 
 
 def test_it_gives_held_out_scores_of_its_training_cases_for_covariates_and_thresholds(trained):
-    sides = read_json(trained.run / "report_data.json")["held_out"]["0"]["imaging"]
+    held_out = read_json(trained.run / "report_data.json")["held_out"]["0"]
+    if trained.bundle not in SHIPPED and not read_json(trained.run / "metrics.json")["calibrated"]:
+        assert not held_out  # A study without calibration holds no case out.
+        return
+    sides = held_out["imaging"]
     assert sides["positive"] and sides["negative"]
     assert len(sides["positive"] + sides["negative"]) <= sum(row["fold"] != "0" for row in trained.rows)
