@@ -40,16 +40,17 @@ def find_landmarks(texture: np.ndarray, most: int) -> np.ndarray:
     found = np.zeros(len(y), LANDMARK)
     if not len(y):
         return found
-    dy, dx = _vertex(blob[y - 1, x], blob[y, x], blob[y + 1, x]), _vertex(blob[y, x - 1], blob[y, x], blob[y, x + 1])
+    centres, steps = y * blob.shape[1] + x, np.array([[blob.shape[1]], [1]])
+    shifts = _vertex(blob.take(centres - steps), blob.take(centres), blob.take(centres + steps))
     padded = np.zeros(np.add(texture.shape, 2 * _REACH), np.float32)
     padded[_REACH:-_REACH, _REACH:-_REACH] = texture
     patches = np.ndarray((*texture.shape, 2 * _REACH + 1, 2 * _REACH + 1), np.float32, padded, 0, padded.strides * 2)[
         y, x
     ]
-    row_shift, column_shift = np.rint((np.stack([dy, dx]) + 0.5) * _SHIFTS).astype(int)
+    row_shift, column_shift = np.rint((shifts + 0.5) * _SHIFTS).astype(int)
     terms = _DOWN[row_shift] @ patches @ _ACROSS[column_shift]
     found["code"] = np.packbits(terms.reshape(-1, 64) > 0, axis=1).view("<u8")[:, 0]
-    found["place"] = (np.stack([y + dy, x + dx], axis=1) + 0.5) / texture.shape * 256
+    found["place"] = ((shifts + np.array([y, x])).T + 0.5) / texture.shape * 256
     found["grid"] = texture.shape
     return found
 

@@ -36,7 +36,7 @@ class Survey:
 def survey_image(image: np.ndarray) -> Survey:
     """Look at a uint8 (channel, row, column) image."""
     shape = image.shape[1], image.shape[2]
-    if np.ptp(image, axis=(1, 2)).max() <= 3:
+    if all(np.ptp(plane) <= 3 for plane in image):
         return Survey(shape=shape)
     factor = math.ceil(max(shape) / _LONGEST)
     if factor > 1:

@@ -41,6 +41,8 @@ def find_coloured_ink(pixels: np.ndarray) -> np.ndarray:
         return ink
     red, green, blue = pixels
     strength = above(green, np.minimum(red, blue))
+    if strength.max() <= _FAINTEST_INK:
+        return ink
     # A tinted scan has a colour that follows its brightness.
     tissue = green[::8, ::8] > 40
     tint = np.median(strength[::8, ::8][tissue] / green[::8, ::8][tissue]) if tissue.any() else 0

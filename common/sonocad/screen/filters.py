@@ -1,5 +1,7 @@
 """Maximum and minimum filters and their kin on (row, column) arrays, many times faster than SciPy's."""
 
+import math
+
 import numpy as np
 from scipy import ndimage
 
@@ -59,6 +61,8 @@ def top_hat(plane: np.ndarray, rows: int, columns: int) -> np.ndarray:
 def connected_to(seeds: np.ndarray, mask: np.ndarray, *, diagonally: bool = False) -> np.ndarray:
     """Return the pieces of a mask that hold a seed."""
     labels, count = ndimage.label(mask, _SQUARE if diagonally else _CROSS)
+    if count == 1:
+        return mask & (mask & seeds).any()
     kept = np.zeros(count + 1, bool)
     kept[labels[seeds]] = True
     kept[0] = False
@@ -80,10 +84,42 @@ def clusters(mask: np.ndarray, *, rows: int, columns: int) -> list[Window]:
     for top, bottom in _runs(mask, rows):
         used = _runs(mask[top:bottom].T, columns)
         left, right = used[0][0], used[-1][1]
-        labels = ndimage.label(dilate(mask[top:bottom, left:right], rows, columns), _CROSS)[0]
+        labels, *edges = _label_blocks(dilate(mask[top:bottom, left:right], rows, columns))
+        ys, xs = (edges[0] + top).tolist(), (edges[1] + left).tolist()
         for down, across in ndimage.find_objects(labels):
-            windows.append((slice(top + down.start, top + down.stop), slice(left + across.start, left + across.stop)))
+            windows.append((slice(ys[down.start], ys[down.stop]), slice(xs[across.start], xs[across.stop])))
     return windows
+
+
+def cluster_sizes(mask: np.ndarray, *, reach: int) -> np.ndarray:
+    """Return, for each true pixel in order, the size of its group of pixels that touch once widened by `reach`."""
+    labels, ys, xs = _label_blocks(dilate(mask, reach, reach))
+    y, x = np.divmod(np.flatnonzero(mask), mask.shape[1])
+    groups = labels[ys.searchsorted(y, "right") - 1, xs.searchsorted(x, "right") - 1]
+    return np.bincount(groups)[groups]
+
+
+def _label_blocks(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Label a widened mask without the many rows and columns that repeat their neighbour.
+
+    Returns:
+        The labels, and the edges of their rows and of their columns in the mask.
+    """
+    edges = []
+    for _ in range(2):
+        changes = np.ones(len(mask) + 1, bool)
+        (mask[1:] != mask[:-1]).any(axis=1, out=changes[1:-1])
+        edges.append(changes.nonzero()[0])
+        mask = mask[edges[-1][:-1]].T
+    return ndimage.label(mask, _CROSS)[0], edges[0], edges[1]
+
+
+def quantile(levels: np.ndarray, share: float) -> float:
+    """Return `np.quantile` of a row of bytes, in a fraction of its time."""
+    ordered = np.sort(levels, kind="stable")
+    place = share * (len(ordered) - 1)
+    low, high = float(ordered[math.floor(place)]), float(ordered[math.ceil(place)])
+    return low + (high - low) * (place % 1)
 
 
 def _runs(mask: np.ndarray, reach: int) -> list[tuple[int, int]]:

@@ -6,7 +6,19 @@ import numpy as np
 from scipy import ndimage
 
 from sonocad.screen.colour import find_coloured_ink, find_flow
-from sonocad.screen.filters import Window, above, bounds, clusters, connected_to, dilate, erode, pad, top_hat
+from sonocad.screen.filters import (
+    Window,
+    above,
+    bounds,
+    cluster_sizes,
+    clusters,
+    connected_to,
+    dilate,
+    erode,
+    pad,
+    quantile,
+    top_hat,
+)
 from sonocad.screen.scan_area import as_bytes
 
 
@@ -32,13 +44,14 @@ def find_marks(image: np.ndarray) -> np.ndarray:
     for plane in (bright, ~pale):  # the second shows dark ink, and coloured ink on bright tissue
         narrow, wide = _strokes(plane)
         contrast = np.maximum(erode(narrow, 2, 0), erode(wide, 4, 0))
-        threshold = int(np.clip(3.5 * _clutter(contrast, plane), 36, 110))
+        threshold = int(min(max(3.5 * _clutter(contrast, plane), 36), 110))
         seeds = contrast > threshold
         crossings = _crossings(narrow) > threshold * 3 // 4
         if crossings.any():
             seeds |= dilate(crossings, 3, 3)
-        if seeds.any():
-            seeds &= allowed & ~dilate(marks, 4, 4)
+        seeds &= allowed
+        if seeds.any() and marks.any():
+            seeds &= ~dilate(marks, 4, 4)
         seeds[:, :4] = seeds[:, -4:] = False  # a crop often leaves a sliver of the screen
         if not seeds.any():
             continue
@@ -61,15 +74,14 @@ def _specks(plane: np.ndarray, narrow: np.ndarray, steep: np.ndarray, found: np.
 
     They are sharp specks that come in company, and either lie between those marks or have exactly their level.
     """
-    level, between = np.percentile(plane[found], 75), bounds(found, margin=10)
+    level, between = quantile(plane[found], 0.75), bounds(found, margin=10)
     specks = (plane >= max(0, math.ceil(level - 3))) & (plane <= min(255, math.floor(level + 3)))
     specks &= (narrow > 15) & (narrow >= steep)
     specks[between] |= narrow[between] > threshold
     if np.count_nonzero(specks) < 5:
         return np.zeros_like(specks)
     near = specks[bounds(specks)]
-    groups = ndimage.label(dilate(near, 6, 6))[0][near]
-    near[near.copy()] = np.bincount(groups)[groups] >= 5
+    near[near.copy()] = cluster_sizes(near, reach=6) >= 5
     return dilate(specks, 1, 1)
 
 
@@ -99,7 +111,9 @@ def _strokes(plane: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _clutter(contrast: np.ndarray, plane: np.ndarray) -> float:
     """Return the contrast that tissue reaches by itself: the upper quartile of the peaks of its tiles."""
-    here, beside, below = plane[:-1:4, :-1:4].astype(np.int16), plane[:-1:4, 1::4], plane[1::4, :-1:4]
+    here, beside, below = (
+        pixels.astype(np.int16) for pixels in (plane[:-1:4, :-1:4], plane[:-1:4, 1::4], plane[1::4, :-1:4])
+    )
     across, down = (np.minimum(np.abs(here - other), 20) for other in (beside, below))
     share = ndimage.uniform_filter1d((across + down > 0).astype(np.float32), 5, axis=0)[::4]
     textured = ndimage.uniform_filter1d(share, 5)[:, ::4] > 0.7
@@ -107,7 +121,7 @@ def _clutter(contrast: np.ndarray, plane: np.ndarray) -> float:
         return 0
     peaks = dilate(dilate(contrast, 8, 0)[:-1:16], 0, 8)[:, :-1:16][textured]
     # An image with no sideways blur, such as MR, has a few sharp structures of its own.
-    return max(float(np.percentile(peaks, 75)), 28 if across.sum() > 0.74 * down.sum() else 0)
+    return max(quantile(peaks, 0.75), 28 if across.sum() > 0.74 * down.sum() else 0)
 
 
 def _crossings(contrast: np.ndarray) -> np.ndarray:
@@ -125,7 +139,7 @@ def _crossings(contrast: np.ndarray) -> np.ndarray:
 def _ink(plane: np.ndarray, seeds: np.ndarray, contrast: np.ndarray) -> np.ndarray:
     """Grow seeds into whole glyphs."""
     # The gaps between letters of the opposite shade are stems too, but do not stand out from the ground.
-    ground = np.uint8(np.median(plane[dilate(seeds, 8, 8)]))
+    ground = np.uint8(quantile(plane[dilate(seeds, 8, 8)], 0.5))
     seeds = seeds & (above(plane, ground) > np.maximum(contrast // 2, 24))
     if not seeds.any():
         return seeds

@@ -120,8 +120,7 @@ def _screen_level(level: np.ndarray, flat: np.ndarray) -> int:
 
 def _bands(mean: np.ndarray, flat: np.ndarray, screen: int) -> np.ndarray:
     """Return the rows of headers and footers: those painted from side to side in one level."""
-    ordered = np.sort(mean, axis=1)  # several times faster than np.median
-    level = (ordered[:, ordered.shape[1] // 2] + ordered[:, (ordered.shape[1] - 1) // 2]) / 2
+    level = _row_medians(mean)
     even = (flat & (np.abs(mean - level[:, None]) <= 1)).mean(axis=1)
     painted = (even > 0.4) & (np.abs(level - screen) > _ECHO)
     # Rows that are full of text show little paint, but lie next to or between rows that do.
@@ -143,7 +142,10 @@ def _opened(cells: np.ndarray) -> np.ndarray:
 
 def _large_pieces(cells: np.ndarray) -> np.ndarray:
     """Keep the largest thick piece, and those that can rival it, like the other half of a split screen."""
-    labels, count = ndimage.label(_opened(cells))
+    thick = _opened(cells)
+    labels, count = ndimage.label(thick)
+    if count == 1:
+        return thick & (np.count_nonzero(thick) >= cells.size / 200)
     sizes = np.bincount(labels.ravel())
     sizes[0] = 0
     if not count or sizes.max() < cells.size / 200:
@@ -156,7 +158,8 @@ def _hull(cells: np.ndarray) -> np.ndarray:
     rows = np.flatnonzero(cells.any(axis=1))
     span = np.arange(rows[0], rows[-1] + 1)
     hull = np.zeros_like(cells)
-    hull[span] = True
+    filled = hull[rows[0] : rows[-1] + 1]
+    filled[:] = True
     for flip in (1, -1):
         chain: list[tuple[int, int]] = []
         ends = cells[rows, ::flip].argmax(axis=1)
@@ -172,8 +175,8 @@ def _hull(cells: np.ndarray) -> np.ndarray:
                     break
                 chain.pop()
             chain.append((y, x))
-        start = np.interp(span, *np.transpose(chain))
-        hull[span, ::flip] &= np.arange(cells.shape[1]) >= start[:, None] - 0.5
+        start = np.ceil(np.interp(span, *np.transpose(chain)) - 0.5).astype(np.int16)
+        filled &= np.arange(cells.shape[1], dtype=np.int16)[::flip].copy() >= start[:, None]
     return hull
 
 
@@ -187,9 +190,8 @@ def _whole_rectangle(area: np.ndarray, offset: np.ndarray, band: np.ndarray) -> 
     """Give a linear probe's field its corners, and the parts that are too dark to be seen."""
     x0, y0, x1, y1 = _bounds(area)
     inside = offset[y0:y1, x0:x1]
-    across, down = np.median(inside, axis=0), np.median(inside, axis=1)
-    x0, x1 = x0 + _halo(across), x1 - _halo(across[::-1])
-    y0, y1 = y0 + _halo(down), y1 - _halo(down[::-1])
+    x0, x1 = x0 + _halo(inside.T), x1 - _halo(inside.T[::-1])
+    y0, y1 = y0 + _halo(inside), y1 - _halo(inside[::-1])
 
     # With nothing above the skin the screen has been cropped away, and text further down is on the scan.
     cropped = y0 <= 0.06 * len(area) and not band[:y0].any()
@@ -226,9 +228,15 @@ def _whole_fan(area: np.ndarray, offset: np.ndarray, band: np.ndarray, graphics:
     return area
 
 
-def _halo(profile: np.ndarray) -> int:
-    """Count the outer cells that only JPEG ringing has lit, next to a sharp edge."""
-    return int((profile[:3] >= profile[:3].max() / 6).argmax()) if len(profile) > 6 else 0
+def _halo(cells: np.ndarray) -> int:
+    """Count the first rows that only JPEG ringing has lit, next to a sharp edge."""
+    profile = _row_medians(cells[:3])
+    return int((profile >= profile.max() / 6).argmax()) if len(cells) > 6 else 0
+
+
+def _row_medians(cells: np.ndarray) -> np.ndarray:
+    ordered = np.sort(cells, axis=1)  # several times faster than np.median
+    return (ordered[:, ordered.shape[1] // 2] + ordered[:, (ordered.shape[1] - 1) // 2]) / 2
 
 
 def _next(rows: np.ndarray, start: int) -> int:

@@ -1,6 +1,7 @@
 """Tell rows of evenly spaced dots from speckle, text and calipers, and follow them through bright tissue."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from scipy.sparse import coo_array
@@ -52,12 +53,12 @@ def local_spacing(points: np.ndarray) -> np.ndarray:
     return np.minimum(np.median(distances[:, 2][neighbours], axis=1), MAX_SPACING)
 
 
-def loose_ends(points: np.ndarray) -> np.ndarray:
-    """Which dots have near neighbours on one side only."""
+def loose_ends(points: np.ndarray, spacing: np.ndarray) -> np.ndarray:
+    """Which dots have near neighbours on one side only, given their `local_spacing`."""
     distances, neighbours = KDTree(points).query(points, 4)
     arms = np.angle((points[neighbours[:, 1:]] - points[:, None]) @ [1, 1j])
     opposite = np.cos(arms - arms[:, :1]) < 0.17
-    return ~(opposite & (distances[:, 1:] < 1.6 * local_spacing(points)[:, None])).any(axis=1)
+    return ~(opposite & (distances[:, 1:] < 1.6 * spacing[:, None])).any(axis=1)
 
 
 def _lines(points: np.ndarray, count: int) -> np.ndarray:
@@ -67,7 +68,7 @@ def _lines(points: np.ndarray, count: int) -> np.ndarray:
         rest = points[labels == 0] @ [1, 1j]
         if len(rest) < 4:
             break
-        first, second = np.random.default_rng(0).choice(rest, size=(2, 300, 1))
+        first, second = rest[_pairs(len(rest))]
         across = ((rest - first) * np.exp(-1j * np.angle(second - first))).imag
         on_line = (np.abs(across) <= 1.2) & (first != second)
         best = on_line[on_line.sum(axis=1).argmax()]
@@ -77,12 +78,18 @@ def _lines(points: np.ndarray, count: int) -> np.ndarray:
     return labels
 
 
+@lru_cache(maxsize=256)
+def _pairs(count: int) -> np.ndarray:
+    """The indices of the pairs of points through which a line is tried."""
+    return np.random.default_rng(0).choice(count, size=(2, 300, 1))
+
+
 def is_curved(points: np.ndarray, *, dots: int = 3, lines: int = 4) -> bool:
     """Whether a fair share of the points, and at least ``dots``, form a row that no few lines explain."""
     if len(points) < 5:
         return False
-    bent = (in_row(points) & (_lines(points, lines) == 0)).sum()
-    return bool(bent >= max(dots, min(0.15 * len(points), 12)))
+    regular, least = in_row(points), max(dots, min(0.15 * len(points), 12))
+    return bool(regular.sum() >= least and (regular & (_lines(points, lines) == 0)).sum() >= least)
 
 
 def _components(points: np.ndarray, reach: np.ndarray) -> np.ndarray:
@@ -103,11 +110,10 @@ def in_row(points: np.ndarray) -> np.ndarray:
 
 def _chain(dots: Dots, members: np.ndarray) -> Chain | None:
     points, isolated = dots.points[members], dots.isolated[members]
-    peaks = dots.plane.around(points, RADII <= 1).max(axis=1)
     regular = in_row(points)
-    crowd = KDTree(points).query_ball_point(points, 2.5 * local_spacing(points), return_length=True)
-    if regular.sum() < 3 or (len(points) > 60 and np.quantile(crowd, 0.25) > 9):  # A field, not a row.
+    if regular.sum() < 3 or _is_field(points):
         return None
+    peaks = dots.plane.around(points, RADII <= 1).max(axis=1)
     level = float(np.median(peaks[regular]))
     alike = peaks >= (0.4 * level if dots.coloured else level - 50)
     points, isolated = points[alike], isolated[alike]
@@ -115,7 +121,8 @@ def _chain(dots: Dots, members: np.ndarray) -> Chain | None:
         return None
 
     # Stray candidates form small or disorderly clusters, apart from the outline.
-    regular = in_row(points)
+    if not alike.all():
+        regular = in_row(points)
     parts = _components(points, 3.5 * local_spacing(points))
     ordered, sizes = np.bincount(parts, regular), np.bincount(parts)
     keep = ((ordered >= 2) & (ordered >= 0.3 * sizes))[parts]
@@ -142,9 +149,17 @@ def _chain(dots: Dots, members: np.ndarray) -> Chain | None:
     if len(points) < 4:
         return None
     points = _follow(points, model, dots.plane, opacity)
-    if not is_curved(points, lines=2) or in_row(points).mean() < 0.35:
+    if in_row(points).mean() < 0.35 or not is_curved(points, lines=2):
         return None
     return Chain(points, dots.plane, level, opacity, dots.coloured, solid, wide, is_curved(points))
+
+
+def _is_field(points: np.ndarray) -> bool:
+    """Whether the points cover an area, and do not form a row."""
+    if len(points) <= 60:
+        return False
+    crowd = KDTree(points).query_ball_point(points, 2.5 * local_spacing(points), return_length=True)
+    return bool(np.quantile(crowd, 0.25) > 9)
 
 
 def _calipers(points: np.ndarray, model: np.ndarray, plane: Plane) -> np.ndarray:
@@ -184,7 +199,7 @@ def _follow(points: np.ndarray, model: np.ndarray, plane: Plane, opacity: np.nda
     for _ in range(12):
         count, spacing = len(points), local_spacing(points)
         behind = points[KDTree(points).query(points, 2)[1][:, 1]]
-        for end in np.flatnonzero(loose_ends(points)):
+        for end in np.flatnonzero(loose_ends(points, spacing)):
             step = spacing[end]
             if (end, step) in dead_ends:
                 continue
@@ -192,9 +207,12 @@ def _follow(points: np.ndarray, model: np.ndarray, plane: Plane, opacity: np.nda
             low, high = np.maximum(middle - reach, 0), middle + reach + 1
             places = low + np.argwhere(plane.values[low[0] : high[0], low[1] : high[1]] >= level - 2 * tolerance)
             places = places[np.abs((places - points[end]) @ [1, 1j]) <= 1.5 * step]
-            near = points[np.abs(points - points[end]).max(axis=1) < 2.2 * step + 4]
+            near = points[np.maximum(*np.abs(points - points[end]).T) < 2.2 * step + 4]
             gaps = np.abs(places @ [1, 1j] - (near @ [1, 1j])[:, None]).min(axis=0)
             places = places[gaps >= max(0.7 * step, 3.5)]
+            if not len(places):
+                dead_ends.add((end, step))
+                continue
             values = plane.around(places, core)
             # An anti-aliased dot is brighter on bright tissue, so an excess counts for less.
             misfit = np.maximum(level - values, 0.3 * (values - level)).mean(axis=1)

@@ -21,7 +21,7 @@ def find_loops(chain: Chain) -> list[np.ndarray]:
     # Joggled, as dots on a pixel grid are often on one line or circle.
     mesh = Delaunay(points + np.random.default_rng(0).normal(0, 1e-3, points.shape))
     # Stray marks beside a gap hide its loose ends, so if little closes, let any dot end a gap.
-    for loose in (loose_ends(points), np.ones(len(points), dtype=bool)):
+    for loose in (loose_ends(points, spacing), np.ones(len(points), dtype=bool)):
         loops = []
         for boundary in _boundaries(mesh, _enclosed(mesh, chain, spacing, loose)):
             loop = _take_in(boundary.copy(), points, spacing)

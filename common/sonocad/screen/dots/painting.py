@@ -89,7 +89,7 @@ def _fill(image: np.ndarray, hole: np.ndarray) -> None:
         inner = places @ stride
         rim = np.setdiff1d(inner[:, None] + beside, inner)
         rim = rim[within[rim]]
-        inked = unknown[shifts[:, None] + np.concatenate([inner, rim])].sum(axis=1)
+        inked = unknown.take(np.concatenate([inner, rim])[:, None] + shifts).sum(axis=0)
         usable = shifts[inked == inked.min()]
         difference = grey[usable[:, None] + rim] - grey[rim]
         shift = usable[np.argmin(difference.var(axis=1) + 0.2 * difference.mean(axis=1) ** 2)]
