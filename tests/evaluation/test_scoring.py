@@ -7,8 +7,8 @@ from monai.metrics import HausdorffDistanceMetric
 from sklearn import metrics as reference
 
 from sonocad.cohort import Case, Task
-from sonocad.evaluation import score, score_outline
-from sonocad.evaluation.scoring import counted_classes
+from sonocad.evaluation.outlines import score_outline
+from sonocad.evaluation.scoring import counted_classes, score
 from sonocad.inference import Prediction
 
 BREAST = Task(classes=("benign", "malignant", "normal"), positive="malignant")

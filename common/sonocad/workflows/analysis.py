@@ -9,12 +9,11 @@ from sonocad.cohort.readers import Reader, reader_column
 from sonocad.cohort.tables.table import column_key
 from sonocad.cohort.variables import covariate_problems
 from sonocad.errors import Refusal
-from sonocad.evaluation import score
 from sonocad.evaluation.characteristics import CLASS, characteristics
 from sonocad.evaluation.classes import Answers, calibration_figures, class_figures, compare_three_models
 from sonocad.evaluation.diagnosis import Scored, per_image
 from sonocad.evaluation.readers import reader_figures
-from sonocad.evaluation.scoring import diagnosed
+from sonocad.evaluation.scoring import diagnosed, score
 from sonocad.evaluation.subgroups import subgroup_problems
 from sonocad.inference.operating_point import OperatingPoint
 from sonocad.runs.report_data import Analysis, ReportData
