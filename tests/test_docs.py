@@ -58,6 +58,11 @@ def desk(tmp_path_factory):
             desk / name, target="lesion", patients=patients, images_per_patient=1, shape=(64, 80), seed=patients
         )
         write_rows(desk / f"{name}.csv", rows := movable_rows(table))
+    (desk / "my_scans").mkdir()
+    own = list(enumerate(movable_rows(desk / "cases.csv")))
+    for (number, row), (column, end) in product(own, [("image", ""), ("mask", "_mask")]):
+        shutil.copy(row[column], desk / "my_scans" / f"P{number:02d}_1{end}.png")
+    write_rows(desk / "patients.csv", [{"patient": f"P{number:02d}", "label": row["label"]} for number, row in own])
     for name in "new_scans", "scans":
         shutil.copytree(desk / "other_hospital" / "images", desk / name)
     for number, row in enumerate(rows):
