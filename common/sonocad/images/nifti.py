@@ -53,6 +53,7 @@ def _describe(image: Any) -> VoxelFile:
         dtype[0] if dtype.names else dtype,
         np.diag([unit, unit, unit, 1.0]) @ affine,
         positioned=positioned,
+        planar=len(image.shape) == 2 and not affine[2, [0, 1, 3]].any(),  # its affine can still place it in 3D
         # dcm2niix fills in the sform even where it marks it as unknown.
         dcm2niix_rows=fields.get_sform()[:3, 1] if _BY_DCM2NIIX.match(fields["descrip"].item()) else None,
     )

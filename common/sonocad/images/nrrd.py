@@ -88,6 +88,7 @@ def _describe(reader: Any) -> VoxelFile:
         affine,
         positioned=positioned,
         has_unit=_unit(fields) is not None,
+        planar=reader.GetDimension() == 2,
         dcm2niix_rows=affine[:3, 1] if by_dcm2niix else None,
     )
 

@@ -62,6 +62,7 @@ class Decoded:
         affine: From (column, row, frame) of `pixels` to RAS millimetres. Pictures and cines have none.
         positioned: False if the file has no orientation, so that `affine` is only where ITK would put it.
         flipped: Whether the file stores the rows of `pixels` from the bottom up, as dcm2niix does.
+        planar: Whether the file has only two axes, so that `affine` does not say on which slice it lies.
         lossy: Whether compression has disturbed the values.
         indices: The entry that each pixel of a palette picture uses, which is its label in a mask.
         alpha: The opacity of each pixel, already applied to `pixels`.
@@ -76,3 +77,4 @@ class Decoded:
     alpha: np.ndarray | None = None
     positioned: bool = True
     flipped: bool = False
+    planar: bool = False

@@ -23,6 +23,7 @@ class VoxelFile:
         affine: From the three axes of space to RAS millimetres.
         positioned: False if the file has no orientation, so that `affine` is only where ITK would put it.
         has_unit: False if the file's unit is no known length.
+        planar: Whether the file has only two axes.
         dcm2niix_rows: In a file that dcm2niix wrote, the RAS step from one stored row to the next.
     """
 
@@ -31,6 +32,7 @@ class VoxelFile:
     affine: np.ndarray
     positioned: bool = True
     has_unit: bool = True
+    planar: bool = False
     dcm2niix_rows: np.ndarray | None = None
 
     def header(self) -> Header:
@@ -69,6 +71,7 @@ class VoxelFile:
             alpha=alpha,
             positioned=self.positioned,
             flipped=flipped,
+            planar=self.planar,
         )
 
     def _axes(self) -> list[int]:

@@ -144,3 +144,18 @@ def test_a_mask_that_took_nibabels_stand_in_affine(tmp_path, grey):
     nibabel.save(nibabel.Nifti1Image(grey.T, None), scan := tmp_path / "scan.nii")
     nibabel.save(nibabel.Nifti1Image(BOX.T.astype(np.uint8), nibabel.load(scan).affine), path := tmp_path / "m.nii")
     np.testing.assert_array_equal(load_mask([path], SHAPE, image=scan), BOX)
+
+
+@pytest.mark.parametrize("suffix", [".nrrd", ".nii.gz"])
+@pytest.mark.parametrize("tilt", [0, 20])
+def test_a_file_with_two_axes_names_no_slice(tmp_path, suffix, tilt):
+    grid = sitk.GetImageFromArray(np.array([BOX * (k == 3) for k in range(5)], np.uint8))
+    grid.SetSpacing((0.5, 0.8, 4))
+    grid.SetOrigin((-31, 12, -4))  # slice 1 lies at z = 0, where a reader puts a file with two axes
+    grid.SetDirection(Rotation.from_euler("x", tilt, degrees=True).as_matrix().ravel().tolist())
+    image, path = write(grid, tmp_path / "scan.nrrd"), write(grid[:, :, 3], tmp_path / f"m{suffix}")
+    assert drawn_frame([path], image) is None
+    np.testing.assert_array_equal(load_mask([path], SHAPE, 3, image=image), BOX)
+    if not tilt:
+        cropped = write(grid[2:30, 1:20, 3], tmp_path / f"cropped{suffix}")
+        np.testing.assert_array_equal(load_mask([cropped], SHAPE, 3, image=image), BOX)

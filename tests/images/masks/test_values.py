@@ -265,3 +265,10 @@ def test_real_masks(shared_data, name):
         layers = [np.atleast_3d(sitk.GetArrayFromImage(sitk.ReadImage(str(path))))[..., 0] for path in paths]
         mask = load_mask(paths, read_header(folder / row["image"]).shape)
         assert np.array_equal(mask, np.any(layers, axis=0)), row["mask"]
+
+
+def test_a_cut_out_of_the_scan_is_refused(tmp_path):
+    speckle = ndimage.gaussian_filter(np.random.default_rng(0).rayleigh(60, SHAPE), 0.8)
+    paths = saved(Image.fromarray((speckle * LESION).astype(np.uint8)), tmp_path / "m.png")
+    with pytest.raises(ImageError, match="grey levels of a picture"):
+        load_mask(paths, SHAPE)

@@ -61,4 +61,4 @@ def _patch(mask: Decoded, choice: Choice) -> Patch:
     affine = mask.affine
     if affine is not None and not mask.positioned:  # upright already, or else a bare array
         affine = None if mask.flipped else np.eye(4)
-    return Patch(select_label(mask, choice), affine)
+    return Patch(select_label(mask, choice), affine, planar=mask.planar)

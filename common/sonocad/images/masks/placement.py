@@ -40,12 +40,14 @@ class Patch:
         affine: Its position in the patient, if it has one.
         frame: The frame of the image that it refers to, if it names one.
         sparse: Whether its format leaves out what is empty, so that the rest of the image is background.
+        planar: Whether its file has only two axes. It then has a place within an axial slice, but names no slice.
     """
 
     pixels: np.ndarray
     affine: np.ndarray | None = None
     frame: int | None = None
     sparse: bool = False
+    planar: bool = False
 
 
 @dataclass
@@ -94,6 +96,8 @@ def _is_bare_array(patch: Patch, target: Target) -> bool:
     same_size = patch.pixels.shape[1:] == target.shape and len(patch.pixels) in (1, target.frames)
     if target.placeholder and same_size and np.allclose(patch.affine @ [*_centre(patch), 1], (0, 0, 0, 1), atol=0.01):
         return True  # nibabel centres a file without a position, and a mask has taken that over
+    if patch.planar and target.affine and not np.allclose(target.affine[8:10], 0, atol=1e-4):
+        return True  # two coordinates cannot place it on an oblique, coronal or sagittal slice
     if patch.sparse or steps[0] * steps[1] < 0 or not np.allclose(patch.affine, np.diag([*steps, 1])):
         return False
     if target.affine is None or np.allclose(np.abs(steps), 1):
@@ -131,7 +135,9 @@ def _by_position(patch: Patch, target: Target) -> dict[int | None, np.ndarray]:
     if target.affine is None:
         to_image, any_frame = _on_picture(patch, target)
     else:
-        to_image, any_frame = np.linalg.solve(np.reshape(target.affine, (4, 4)), patch.affine), False
+        to_image, any_frame = np.linalg.solve(np.reshape(target.affine, (4, 4)), patch.affine), patch.planar
+        if patch.planar:
+            to_image[2] = to_image[:, 2] = 0, 0, 1, 0
     corners = np.array(list(product(*((-0.5, length - 0.5) for length in patch.pixels.shape[::-1]), [1])))
     depths = corners @ to_image[2]
     first, last = max(0, int(np.floor(depths.min()))), int(np.ceil(depths.max()))

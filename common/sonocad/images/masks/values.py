@@ -7,6 +7,7 @@ from sonocad.images.masks.choice import Choice, several_labels
 from sonocad.images.scan import Decoded
 
 _NOISE = 0.06  # the share of the brightest value by which JPEG disturbs a flat patch
+_MOST_SPECKLE = 0.002  # the share of drawn pixels that may be peaks far from every label, as tissue has many
 
 
 def select_label(mask: Decoded, choice: Choice) -> np.ndarray:
@@ -82,7 +83,8 @@ def _crisp(pixels: np.ndarray, *, lossy: bool) -> tuple[np.ndarray, list[float],
     if len(present) < (2 if lossy else 4):
         return codes, present.tolist(), False
     brightness = pixels.sum(axis=-1, dtype=np.float32)
-    peaks = np.unique(codes[(brightness == ndimage.maximum_filter(brightness, (1, 3, 3))) & (codes != 0)])
+    is_peak = (brightness == ndimage.maximum_filter(brightness, (1, 3, 3))) & (codes != 0)
+    peaks = np.unique(codes[is_peak])
     if not lossy and len(present) - len(peaks) < max(3, len(peaks)):  # a blend lies on a slope, never on a peak
         return codes, present.tolist(), False
     shades, top = pixels.astype(np.float32), float(pixels.max())
@@ -94,6 +96,11 @@ def _crisp(pixels: np.ndarray, *, lossy: bool) -> tuple[np.ndarray, list[float],
         labels.append(flat[first[counts.argmax()]])
         flat = flat[np.abs(flat - labels[-1]).max(axis=-1) > apart]
     colours = np.array([0 * shades[0, 0, 0], *(labels or [shades[brightness == brightness.max()][0]])])
+    distances = np.array([np.abs(shades - colour).max(axis=-1) for colour in colours])
+    speckle = np.count_nonzero(is_peak & (distances.min(axis=0) > 0.2 * top))
+    has_fringes = lossy and pixels.shape[-1] == 3  # JPEG keeps colours at half the resolution
+    if not has_fringes and speckle > max(4, _MOST_SPECKLE * np.count_nonzero(codes)):
+        raise Unusable("holds the grey levels of a picture, not labels; save the region in white on black")
     nearest = np.argmin([np.square(shades - colour).sum(axis=-1) for colour in colours], axis=0)
     return _codes(colours)[nearest], sorted(_codes(colours[1:]).tolist()), True
 
