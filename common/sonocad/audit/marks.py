@@ -205,12 +205,11 @@ def _is_split(scan: np.ndarray, ink: np.ndarray) -> bool:
     layers = (9 * padded[4:-4] - threes[:-6] - threes[3:-3] - threes[6:]).clip(np.int16(-135), np.int16(135))
     layers = (layers * ~dilate(ink[::step], 4, 2)) / np.float32(9)
     energy = (layers**2).mean(axis=0)
-    carried = (layers[:, :-3] * layers[:, 3:]).mean(axis=0) / (np.maximum(energy[:-3], energy[3:]) + 1)
-    carried[ink[::step, :-3].sum(axis=0, dtype=np.int16) > len(layers) / 4] = (
-        1  # an upright measuring line hides the layers
-    )
+    continuity = (layers[:, :-3] * layers[:, 3:]).mean(axis=0) / (np.maximum(energy[:-3], energy[3:]) + 1)
+    hidden = ink[::step, :-3].sum(axis=0, dtype=np.int16) > len(layers) / 4  # by an upright measuring line
+    continuity[hidden] = 1
     left, middle, right = (
-        carried[int(a * columns) : int(b * columns)] for a, b in ((0.15, 0.4), (0.44, 0.56), (0.6, 0.85))
+        continuity[int(a * columns) : int(b * columns)] for a, b in ((0.15, 0.4), (0.44, 0.56), (0.6, 0.85))
     )
     usual = min(np.median(left), np.median(right))
     return bool(usual > 0.4 and middle.min() < 0.3 * usual)

@@ -20,7 +20,7 @@ def find_scan_area(image: np.ndarray) -> np.ndarray:
     screen's own level, which shows between letters. An opening drops what is thin, and the large pieces
     that remain are the scan. Every probe's field is convex or nearly so, so their convex hull brings back
     shadows and anechoic lesions. A field as wide at the skin as anywhere is completed to a rectangle, which
-    is carried on through the dark wherever it fades out instead of ending at an edge; any other field is
+    is extended through the dark wherever it fades out instead of ending at an edge; any other field is
     completed by its symmetry about the probe's axis.
 
     Args:

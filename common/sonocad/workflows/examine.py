@@ -10,7 +10,7 @@ from sonocad.transforms import reference_mask
 from sonocad.workflows.regions import require_regions
 
 # Calipers and text are painted out, and duplicates are kept within a fold, so these need not worry a reader.
-_DEALT_WITH = {"calipers", "text", "duplicates", "duplicates_across_folds", "unreadable", "unusable_row"}
+_HANDLED = {"calipers", "text", "duplicates", "duplicates_across_folds", "unreadable", "unusable_row"}
 
 
 def examine(cohort: Cohort, region: Region, *, training: bool) -> Audit:
@@ -47,5 +47,5 @@ def audit_facts(audit: Audit) -> dict[str, list[str]]:
     """For the report: all that the audit found, and those findings that should make a reader doubt the figures."""
     return {
         "audit": [finding.public for finding in audit.findings],
-        "cautions": [finding.public for finding in audit.findings if finding.kind not in _DEALT_WITH],
+        "cautions": [finding.public for finding in audit.findings if finding.kind not in _HANDLED],
     }

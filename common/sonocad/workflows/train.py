@@ -146,8 +146,9 @@ class Run:
             shutil.rmtree(self.cache)
         sizes = [len(split.train) for split in left.values()]
         # The first model may fill caches for the others, which the time left has to allow for.
-        first_cost = self.config.extension.get("first_model_cost", 1)
-        shares = np.cumsum([0, *(size * first_cost for size in sizes[:1]), *sizes[1:]])
+        if sizes:
+            sizes[0] *= self.config.extension.get("first_model_cost", 1)
+        shares = np.cumsum([0, *sizes])
         with show_progress() as progress:
             for index, name in enumerate(left):
                 self._fit(name, subtask(progress, shares[index] / shares[-1], shares[index + 1] / shares[-1], name))
