@@ -49,6 +49,10 @@ def test_a_row_that_a_filter_removes_is_not_called_unlisted(tmp_path, caplog):
         ("Images/{0}/{1}.png", "Labels/{0}/{1}_mask.png", True),
         ("images/{0}/{1}.png", "masks/{1}.json", True),
         ("images/{1}.png", "masks/{0}/{1}.png", False),
+        ("{0}/image/{1}.png", "{0}/mask/{1}.png", True),
+        ("{0}/{1}.png", "{0}/masks/{1}.png", True),
+        ("scans/{1}.png", "masks/{1}.png", False),
+        ("{0}/{1}.png", "{0}/{1}.roi", True),
         ("train/images/{0}/{1}.png", "train/masks/{0}/{1}.png", True),
     ],
 )
@@ -81,3 +85,23 @@ def test_a_two_valued_picture_is_no_scan(tmp_path, suffix):
     Image.fromarray(dark.astype(np.uint8)).save(tmp_path / f"scan.{suffix}")
     Image.fromarray(disc.astype(np.uint8) * 255).save(tmp_path / f"scan_gt.{suffix}")
     assert [case.name for case in read_cohort(tmp_path).cases] == [f"scan.{suffix}"]
+
+
+def test_a_mask_of_several_labels_is_no_scan(tmp_path):
+    Image.fromarray(NOISE).save(tmp_path / "1.png")
+    Image.fromarray(NOISE // 64).save(tmp_path / "1_seg.png")
+    assert [case.name for case in read_cohort(tmp_path).cases] == ["1.png"]
+
+
+def test_a_mask_does_not_go_to_its_namesake_in_another_class(tmp_path):
+    for name in "images/benign/7.png", "images/cyst/8.png", "masks/cyst/7.png":
+        (tmp_path / name).parent.mkdir(parents=True)
+        Image.fromarray(NOISE).save(tmp_path / name)
+    assert [case.masks for case in read_cohort(tmp_path).cases] == [(), ()]
+
+
+def test_labelmes_file_beside_a_scan_is_its_mask_and_other_json_is_not(tmp_path):
+    for name, text in ("1", '{"version": "5.4.1", "flags": {}, "shapes": []}'), ("2", '{"probe": "L12"}'):
+        Image.fromarray(NOISE).save(tmp_path / f"{name}.png")
+        (tmp_path / f"{name}.json").write_text(text)
+    assert [case.masks for case in read_cohort(tmp_path).cases] == [(tmp_path / "1.json",), ()]

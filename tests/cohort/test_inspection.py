@@ -3,7 +3,7 @@ import pydicom
 import pytest
 from PIL import Image
 
-from sonocad.cohort import inspect_cohort, read_cohort
+from sonocad.cohort import DataOptions, inspect_cohort, read_cohort
 from sonocad.runs.trained_on import TrainedOn
 from sonocad.transforms import reference_mask
 from tests.cohort.exports import dicom
@@ -94,3 +94,23 @@ def test_a_mask_that_a_table_names_as_the_scan_is_a_fault(tmp_path):
     (tmp_path / "cases.csv").write_text("image\na.png\n")
     inspect_cohort(cohort := read_cohort(tmp_path), read_mask=None)
     assert "is a mask and no scan" in cohort.all_problems[0]
+
+
+def test_label_in_pyradiomicss_table_is_the_masks_value_unless_it_is_known_to_be_a_class(folder):
+    mask = np.zeros((20, 30), np.uint8)
+    mask[2:6, 3:9], mask[10:15, 20:24] = 1, 2
+    Image.fromarray(mask).save(folder / "m.png")
+    cohort = inspected(folder, [{"Image": "a.png", "Mask": "m.png", "Label": value} for value in (1, 2, 3)])
+    assert [case.mask_box for case in cohort.cases] == [(3, 2, 9, 6), (20, 10, 24, 15), None]
+    assert not any(case.label for case in cohort.cases)
+    (problem,) = cohort.all_problems
+    assert "row 4" in problem and "--label Label" in problem
+    named = DataOptions(label="Label")
+    for cohort in read_cohort(folder, named), read_cohort(folder, usual=named):
+        assert [(case.label, case.mask_value) for case in cohort.cases] == [("1", None), ("2", None), ("3", None)]
+
+
+@pytest.mark.parametrize("header", ["Numéro de patient", "Patiëntnummer", "Hasta No", "환자번호", "Ασθενής", "AnonID"])
+def test_an_unused_column_of_patients_is_noticed_in_other_languages(folder, header):
+    rows = [{"image": f"{name}.png", header: patient} for name, patient in zip("abc", (17, 17, 20), strict=True)]
+    assert f"patient={header}" in inspected(folder, rows).all_problems[0]

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from sonocad.cohort.case import Case, Cohort, Unmatched
-from sonocad.cohort.mask_files import MASK_NAME, SCAN_FOLDER, STRAY, TWO_VALUED, is_two_valued, pair_masks
+from sonocad.cohort.mask_files import FEW_VALUED, MASK_NAME, SCAN_FOLDERS, STRAY, has_few_values, pair_masks
 from sonocad.cohort.pacs.export import is_own_output, read_export
 from sonocad.cohort.tables.cells import plain
 from sonocad.images import find_images
@@ -22,8 +22,8 @@ def scans_in(folder: Path) -> tuple[dict[Path, list[Path]], list[Unmatched]]:
     left = {_PAGE: [file for file in files if file in pages]}
     scans, left[STRAY] = pair_masks(folder, [file for file in files if file not in pages])
     left[_OTHER_FORMAT] = [file for file in folder.rglob("[!.]*") if file.suffix.lower() in _NOT_READ]
-    left[TWO_VALUED] = list(filter(is_two_valued, scans))
-    for file in left[TWO_VALUED]:
+    left[FEW_VALUED] = list(filter(has_few_values, scans))
+    for file in left[FEW_VALUED]:
         del scans[file]
     return scans, [Unmatched("file", reason, list(map(str, own))) for reason, own in left.items() if own]
 
@@ -33,7 +33,7 @@ def read_class_folders(folder: Path) -> Cohort:
     scans, unmatched = scans_in(folder)
     names = {scan: scan.relative_to(folder) for scan in scans}
     is_split = any(part.casefold() in ("train", "training") for name in names.values() for part in name.parts[:-1])
-    no_class = {SCAN_FOLDER, *_SPLITS} if is_split else {SCAN_FOLDER}
+    no_class = {*SCAN_FOLDERS, *_SPLITS} if is_split else set(SCAN_FOLDERS)
     cases = []
     for scan, name in names.items():
         label = next((plain(part) for part in name.parts[:-1] if part.casefold() not in no_class), None)

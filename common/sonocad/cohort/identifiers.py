@@ -5,6 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable
 from unicodedata import normalize
 
+GROUPED = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+"""A number with commas between its thousands."""
+
 
 def folded(text: str) -> str:
     """The text without differences in letter case, spacing, and the way that the system stores accents."""
@@ -17,8 +20,10 @@ def stem(name: str) -> str:
 
 
 def without_zeros(identifier: str) -> str:
-    """What is left of 007 once a spreadsheet has taken it for a number."""
+    """The number that a spreadsheet makes of 007, or shows as 1,001. Other identifiers are only folded."""
     text = folded(identifier)
+    if GROUPED.fullmatch(text):
+        return text.replace(",", "")
     return text.lstrip("0") or "0" if text.isdecimal() else text
 
 

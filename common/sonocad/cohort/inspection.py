@@ -11,7 +11,8 @@ import numpy as np
 from sonocad.cohort.case import Box, Case, Cohort, number_cases
 from sonocad.cohort.groups import linked_groups
 from sonocad.cohort.identifiers import without_zeros
-from sonocad.cohort.mask_files import is_two_valued
+from sonocad.cohort.mask_files import has_few_values
+from sonocad.cohort.tables.batch import cases_with_own_value
 from sonocad.errors import ImageError
 from sonocad.files import file_digest
 from sonocad.images import Scan, load_image
@@ -54,6 +55,12 @@ def inspect_cohort(
     indices = range(len(cohort.cases))
     for done, _ in enumerate(each(inspect, indices) if on_picture else map(inspect, indices), 1):
         progress(done / len(indices), "checking the data")
+    for case in cases_with_own_value(cohort):
+        if case.masks and not (case.mask_box or case.fault):
+            case.fault = (
+                f"Its mask has no label {case.mask_value}, which `Label` asks for, as in PyRadiomics's table. If that "
+                "column holds your classes, add --label Label."
+            )
     cohort.problems += _absent_label(cohort.cases, read_mask)
     if any(case.patient for case in cohort.cases):
         for case in cohort.cases:
@@ -95,7 +102,7 @@ def _inspect_case(case: Case, read_mask: MaskReader) -> np.ndarray | None:
             case.frame = frame_index(case.frame, scan.header.frames)
             scan = load_image(case.image, case.frame)
         case.header_patient = scan.header.patient_id
-        if is_two_valued(case.image):
+        if has_few_values(case.image, most=2):
             faults.append(f"{case.image} has only two values, so it is a mask and no scan. Name its scan in `image`.")
         case.simulated = scan.header.simulated
         picture = scan.display()

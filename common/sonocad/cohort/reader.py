@@ -13,6 +13,7 @@ from sonocad.cohort.pacs.join import join
 from sonocad.cohort.pacs.pattern import Pattern
 from sonocad.cohort.selection import filter_rows, relabel
 from sonocad.cohort.structures import check_structures
+from sonocad.cohort.tables.batch import is_batch_table, take_mask_values
 from sonocad.cohort.tables.cells import parse_row
 from sonocad.cohort.tables.patients import unused_patient_column
 from sonocad.cohort.tables.table import TABLE_SUFFIXES, NoHeader, column_key, read_table
@@ -54,6 +55,7 @@ def read_cohort(
     chosen = options if options.structures or options.mask_value is not None else usual
     for case in cohort.cases:
         case.mask_value = dict(chosen.structures) or chosen.mask_value
+    take_mask_values(cohort)
     filter_rows(cohort, options, usual)
     relabel(cohort, options, usual)
     if cohort.unmatched and not quiet:
@@ -172,6 +174,9 @@ def _from_table(path: Path, options: DataOptions, usual: DataOptions) -> Cohort:
         for ours, theirs in named.items()
         if theirs and column_key(theirs) not in present
     ]
+    if "label" not in named and is_batch_table(table.headers, (row.get("label", "") for row in table.rows.values())):
+        logger.warning("`Label` is taken as the value in each mask. If it holds your classes, add --label Label.")
+        named["label"] = ""
     implied = {} if options.for_training else {"fold": ""}
     cases = [
         parse_row(

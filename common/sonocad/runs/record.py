@@ -90,7 +90,10 @@ def recorded_options(run: Path) -> DataOptions:
     """How the run read its table, which is the default for the tables that it is evaluated on."""
     record = read_record(run)
     options = DataOptions.from_settings(record.get("settings", {}))
-    return replace(options, dash_is_class="-" in (*record.get("task", {}).get("classes", ()), *options.merge))
+    classes = record.get("task", {}).get("classes", ())
+    if classes and "label" not in options.named:  # so that `Label` is not taken for PyRadiomics's mask value
+        options = replace(options, label="label")
+    return replace(options, dash_is_class="-" in (*classes, *options.merge))
 
 
 def bundle_name(config: Config) -> str:

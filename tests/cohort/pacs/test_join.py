@@ -355,7 +355,7 @@ def test_a_two_valued_picture_is_no_scan(join, tree):
     Image.fromarray(NOISE > 99).save(tree / "P1_tumor.png")
     cohort = join("patient,label / P1,x", pattern="{patient}*.png")
     assert labels(cohort) == {"P1.png": "x"}
-    assert "1 file with only two values" in left_over(cohort)
+    assert "1 file with only a few values" in left_over(cohort)
 
 
 @pytest.mark.parametrize("name", ["2021-03-0{0}/{0}.png", "Pat00{0}/{0}.png", "{0}/scan_{1}.png"])
@@ -413,3 +413,22 @@ def test_refusals_name_the_option(join, tree):
     join("patient / 1")
     with pytest.raises(Refusal, match="is not a folder"):
         read_cohort(tree.parent / "sheet.csv", DataOptions(images=tree / "absent"))
+
+
+def test_a_comma_between_thousands_is_no_decimal_comma(join):
+    cohort = join("patient;label / 999;a / 1,001;b / 1.001;c", "999.png", "1001.png", "1.001.png")
+    assert labels(cohort) == {"999.png": "a", "1001.png": "b", "1.001.png": "c"}
+
+
+def test_a_label_of_one_side_needs_no_twin_column_to_be_doubted(join):
+    sheet = "patient,GradeLeft / P1,1 / P2,0"
+    assert "--where side=left" in doubts(join(sheet, "P1/right.png", "P2/left.png", label="GradeLeft"))
+    assert labels(join(sheet, label="GradeLeft", where={"side": "left"})) == {"P2/left.png": "0"}
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [("lewa", "prawa"), ("sol", "sağ"), ("αριστερά", "δεξιά"), ("좌측", "우측")]
+)
+def test_scans_that_differ_in_side_are_noticed_in_other_languages(join, left, right):
+    cohort = join("patient,label / P1,x", f"P1_{left}.png", f"P1_{right}.png", pattern="{patient}_*")
+    assert "differ in side" in doubts(cohort)

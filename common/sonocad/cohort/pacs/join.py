@@ -12,11 +12,11 @@ from pathlib import Path
 from sonocad.cohort.case import Case, Cohort, Unmatched
 from sonocad.cohort.dates import read_dates
 from sonocad.cohort.identifiers import folded, without_zeros
-from sonocad.cohort.mask_files import STRAY, TWO_VALUED, is_two_valued
+from sonocad.cohort.mask_files import FEW_VALUED, STRAY, has_few_values
 from sonocad.cohort.pacs.export import Exported, read_export
 from sonocad.cohort.pacs.matching import Ambiguous, Matcher, Named
 from sonocad.cohort.pacs.pattern import Pattern
-from sonocad.cohort.pacs.sides import SIDES, bare_side, read_side, twin_side
+from sonocad.cohort.pacs.sides import SIDES, bare_side, header_side, read_side, twin_side
 from sonocad.cohort.tables.table import column_key
 from sonocad.errors import Refusal
 
@@ -66,8 +66,8 @@ def join(
             cohort.cases.append(Case(name=image.name, image=image.path, where=str(image.path), fault=image.fault))
         elif image.unreadable or image.no_scan:
             left["file", "that cannot be read" if image.unreadable else _NO_SCAN].append(str(image.path))
-        elif image.reason == TWO_VALUED or (len(images) < 3 * len(used) and is_two_valued(image.path)):
-            left["file", TWO_VALUED].append(str(image.path))  # the bound spares a large archive from decoding
+        elif image.reason == FEW_VALUED or (len(images) < 3 * len(used) and has_few_values(image.path)):
+            left["file", FEW_VALUED].append(str(image.path))  # the bound spares a large archive from decoding
         else:
             left["scan", image.reason or (_NO_ROW if image.modality else _NO_NAME)].append(str(image.path))
     left["file", STRAY] = [str(mask) for mask in strays if mask.resolve() not in named_masks]
@@ -106,8 +106,8 @@ class _Sheet:
     def narrow(self, row: Case, found: list[Exported], named: Named) -> tuple[list[Exported], str | None]:
         """The scans of the row's day and side, and why they cannot have its label, if so."""
         for scan in found:
-            scan.reason = scan.reason or (TWO_VALUED if is_two_valued(scan.path) else _OTHER_DAY)
-        found = [scan for scan in found if scan.reason != TWO_VALUED]
+            scan.reason = scan.reason or (FEW_VALUED if has_few_values(scan.path) else _OTHER_DAY)
+        found = [scan for scan in found if scan.reason != FEW_VALUED]
         if named == "file" or not found:
             return found, None
         scans, day = found, self._days.get(id(row))
@@ -141,6 +141,8 @@ class _Sheet:
         side = twin_side(column_key(cohort.label_column), list(map(column_key, cohort.headers)))
         kept = self._settled.get("side")
         sides = {read_side(kept)} if kept else {scan.side for _, scans in self._labelled for scan in scans}
+        if not side:  # without a twin column, only scans that are known to be of the other side raise the doubt
+            side, sides = header_side(cohort.label_column), sides & SIDES
         if side and sides - {side}:
             return (
                 f"The labels in {cohort.label_column!r} seem to be of the {side} side, but not all their scans are. "

@@ -12,7 +12,7 @@ from sonocad.cohort.identifiers import folded, spellings, stem, without_zeros
 from sonocad.cohort.pacs.export import Exported
 from sonocad.cohort.pacs.pattern import Pattern, propose
 from sonocad.cohort.pacs.sides import read_side
-from sonocad.cohort.tables.cells import plain
+from sonocad.cohort.tables.cells import identifier, plain
 from sonocad.errors import Refusal
 
 Named = Literal["file", "visit", "patient"]
@@ -31,15 +31,15 @@ class Index:
         self._column, self._written = column, spellings(written)
         self._scans: dict[str, dict[str, list[Exported]]] = defaultdict(lambda: defaultdict(list))
         self.members: set[Exported] = set()
-        for identifier, scan in dict.fromkeys((folded(text), scan) for text, scan in scans):
-            self._scans[without_zeros(identifier)][identifier].append(scan)
+        for spelling, scan in dict.fromkeys((folded(text), scan) for text, scan in scans):
+            self._scans[without_zeros(spelling)][spelling].append(scan)
             self.members.add(scan)
 
     def __bool__(self) -> bool:
         return not self._scans.keys().isdisjoint(self._written)
 
-    def find(self, identifier: str) -> list[Exported]:
-        bare, own = without_zeros(identifier), folded(identifier)
+    def find(self, cell: str) -> list[Exported]:
+        bare, own = without_zeros(cell), folded(cell)
         found = self._scans.get(bare, {})
         if len(self._written[bare]) > 1 or (own != bare and own in found):
             return found.get(own, [])
@@ -100,7 +100,9 @@ class Matcher:
         # Every patient's folder may have its IM0001, and the sheet may have the path on another machine.
         found = list(dict.fromkeys(self._files.find(name) + in_folders))
         found = [scan for scan in found if scan in own] or found
-        found = found or [self._paths[end] for end in _ends(name.split("/")) if end in self._paths][:1]
+        longest = next((end for end in _ends(name.split("/")) if end in self._paths), None)
+        if not found and longest:
+            found = [self._paths[longest]]
         found = found or self._in_another_format(name)
         shared = PurePath(os.path.commonpath([scan.name for scan in found] or [""])).parts
         is_folder = bool(in_folders) and without_zeros(name.split("/")[-1]) in map(without_zeros, shared)
@@ -165,7 +167,7 @@ def _cell(row: Case, column: str) -> str:
     if column == "image":
         path = row.name and folded(PurePath(row.name.replace("\\", "/")).as_posix())
         return plain(path) if plain(path).isdecimal() else path
-    return plain((row.patient if column == "patient" else row.extra.get(column)) or "")
+    return identifier((row.patient if column == "patient" else row.extra.get(column)) or "")
 
 
 def _ends(parts: Sequence[str]) -> Iterator[str]:

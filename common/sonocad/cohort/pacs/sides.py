@@ -12,14 +12,16 @@ Side = Literal["left", "right", "both"]
 SIDES = {"left", "right"}
 
 _WORDS: dict[Side, str] = {
-    "left": "left|links|linke[rns]?|gauche|sinistr[ao]|izquierd[ao]|esquerd[ao]|слева|лев(ая|ый|ой)",
-    "right": "right|rechts|rechte[rns]?|droite?|destr[ao]|derech[ao]|direit[ao]|справа|прав(ая|ый|ой)",
+    "left": "left|links|linke[rns]?|gauche|sinistr[ao]|izquierd[ao]|esquerd[ao]|слева|лев(ая|ый|ой)"
+    "|lew[aoey]|lev[áýé]|vlevo|vänster|venstre|vasen|αριστερ[άήό]|왼쪽|좌측",
+    "right": "right|rechts|rechte[rns]?|droite?|destr[ao]|derech[ao]|direit[ao]|справа|прав(ая|ый|ой)"
+    "|praw[aoey]|prav[áýé]|vpravo|höger|hø[jy]re|oikea|δεξι[άό]|오른쪽|우측",
     "both": "both|bilat|bilateral|beidseits|bds",
 }
 # Safe in a column of sides, and nowhere else: dx is also the diagnosis, and Li a name.
 _SHORT: dict[Side, str] = {
-    "left": "l|lt|li|sx|sin|g|izq|л|лев|左",
-    "right": "r|rt|re|dx|dex|d|der|dch[ao]|п|прав|右",
+    "left": "l|lt|li|sx|sin|g|izq|л|лев|左|sol|bal|좌",
+    "right": "r|rt|re|dx|dex|d|der|dch[ao]|п|прав|右|sağ|jobb|우",
     "both": r"b|双|l ?[+/&] ?r|r ?[+/&] ?l",
 }
 # A lone letter is not always a side: after an organ L may be longitudinal, and folders are named with initials.
@@ -36,6 +38,12 @@ def read_side(cell: str) -> str:
     """The side that a cell is, or the only one that it mentions, as in "left parotid". Other text stays, folded."""
     mentioned = sides_in(cell, of="description")
     return bare_side(cell) or (mentioned.pop() if len(mentioned) == 1 else folded(cell))
+
+
+def header_side(header: str) -> Side | None:
+    """The one side that a header such as `GradeLeft` mentions."""
+    mentioned = sides_in(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", header), of="description") - {"both"}
+    return mentioned.pop() if len(mentioned) == 1 else None
 
 
 def twin_side(header: str, headers: Collection[str]) -> Side | None:

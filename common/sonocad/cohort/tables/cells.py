@@ -9,6 +9,7 @@ from typing import Any
 from unicodedata import normalize
 
 from sonocad.cohort.case import COLUMNS, DOTS, IMAGE_FILE, JOIN_COLUMNS, Box, Case, Click
+from sonocad.cohort.identifiers import GROUPED
 from sonocad.cohort.tables.workbook import UNCALCULATED
 
 NOT_FILLED_IN = {"", "na", "n/a", "#n/a", "nan", "null", "-", "?"}
@@ -24,6 +25,11 @@ def plain(text: str) -> str:
     """A class or identifier as it looks, without the `.0` that a spreadsheet adds to whole numbers."""
     text = " ".join(normalize("NFKC", text).translate(_LOOKS).split())
     return re.sub(r"\.0+$", "", text.replace(",", ".")) if _DECIMAL.fullmatch(text) else text
+
+
+def identifier(text: str) -> str:
+    """A patient's or a visit's identifier. The comma in 1,001 parts thousands, and is no decimal comma."""
+    return text.strip() if GROUPED.fullmatch(text.strip()) else plain(text)
 
 
 def _number(text: str) -> float:
@@ -74,7 +80,7 @@ def _path(folder: Path, text: str) -> Path:
 _BOX = "four numbers, x0 y0 x1 y1, with x0 < x1 and y0 < y1"
 _PARSERS: dict[str, tuple[Callable[[str], Any], str]] = {
     "label": (plain, ""),
-    "patient": (plain, ""),
+    "patient": (identifier, ""),
     "site": (plain, ""),
     "date": (str, ""),
     "fold": (_index, "a whole number from 0"),

@@ -7,10 +7,14 @@ from sonocad.cohort.case import Cohort
 from sonocad.cohort.tables.table import column_key
 
 _PERSON = (
-    "patient(?:en|in|e)?|pat|pt|pa[cz]iente|pacjenta?|subject|subj|participant|person|proband|case|пациента?|患者|病人"
+    "pati[eë]nt(?:en|in|e)?|pat|pt|pa[cz]iente?|pacjenta?|subject|subj|participant|person|proband|case|пациента?"
+    "|患者|病人|환자|hasta|ασθεν\\w+"
 )
-_NUMBER = "id|identifier|no|nr|num|number|nummer|code|name|номер|编号|号|番号"
-_HEADER = re.compile(rf"(?:{_NUMBER})?(?:{_PERSON})(?:{_NUMBER})?|mrn|pid|id|(?:study|hospital|record)(?:id|no|number)")
+_NUMBER = "id|identifier|no|nr|num|number|nummer|code|name|num[eé]ro?|номер|编号|号|番号|번호"
+_HEADER = re.compile(
+    rf"(?:(?:{_NUMBER})(?:of|d[eiou]l?)?)?(?:{_PERSON})(?:{_NUMBER})?|mrn|pid|id"
+    r"|(?:study|hospital|record|nhs|anon|pseudo)(?:id|no|number)"
+)
 _CODE = re.compile(r"[^\W\d]+[- ]?\d+")
 _LEAST_CODES = 10
 """Fewer codes such as T1 and T2 are more likely stages or scanners than patients."""
