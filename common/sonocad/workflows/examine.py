@@ -35,7 +35,7 @@ def open_cases(cohort: Cohort, region: Region, *, training: bool) -> None:
 
 
 def audit_cases(cohort: Cohort) -> Audit:
-    with show_progress() as progress:
+    with show_progress(time_left=False) as progress:
         audit = audit_cohort(cohort, progress=progress)
     audit.join_groups(cohort.cases)
     for case, marks in zip(cohort.cases, audit.marks, strict=True):
