@@ -35,7 +35,7 @@ def chosen_features(settings: Settings, dimensions: int) -> dict[str, list[str]]
 
 
 def image_names(settings: Settings, dimensions: int) -> list[str]:
-    names = []
+    names: list[str] = []
     for kind, own in settings.image_types().items():
         if kind == "log":
             names += map(log_name, own.sigmas)

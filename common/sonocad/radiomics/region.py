@@ -32,7 +32,7 @@ def bounding_box(mask: np.ndarray) -> Box:
                 "The mask is empty, so there is no region to describe. Outline one, or leave the image out."
             )
         box.append(slice(int(used[0]), int(used[-1]) + 1))
-        mask = mask[box[-1]].any(axis=0)
+        mask = np.asarray(mask[box[-1]].any(axis=0))
     return tuple(box)
 
 

@@ -23,7 +23,9 @@ def case_of(inputs: Mapping[str, Any], settings: Settings) -> Case:
         masks=() if dotted else tuple(map(Path, inputs.get("outline") or ())),
         dotted=dotted,
         mask_value=settings.mask_value if inputs.get("mask_value") is None else inputs["mask_value"],
-        **{name: inputs.get(name) for name in ("roi", "frame", "spacing_mm")},
+        roi=inputs.get("roi"),
+        frame=inputs.get("frame"),
+        spacing_mm=inputs.get("spacing_mm"),
     )
 
 

@@ -126,7 +126,7 @@ class GssRadiomics(Model):
         self.extraction, self.file_settings = Extraction(), FileSettings()
         self.stable, self.combat = Selection(), ComBat()
         self.reduction, self.classifier = Reduction(), Classifier(self.sizes["classes"])
-        stored = any(self.sizes.get("file_settings.text", ()))
+        stored = np.any(self.sizes.get("file_settings.text", 0))
         if (parameter_file or volumes) and not stored:
             settings = Settings.from_options({}, parameter_file=parameter_file)
             self.file_settings.store(text=list(json.dumps(asdict(settings)).encode()))
