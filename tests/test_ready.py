@@ -8,7 +8,7 @@ from PIL import Image
 from sonocad.bundle.locate import READY
 from tests.support import assert_same_weights, movable_rows, read_json, read_rows, sonocad, weights, write_rows
 
-NAMES = ["breast-lesion", "sjogren-grade"]
+NAMES = ["breast-lesion", "outline", "sjogren-grade"]
 
 
 @pytest.mark.parametrize("name", NAMES)

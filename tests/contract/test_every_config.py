@@ -23,7 +23,7 @@ from tests.contract.simulated_mps import SimulatedMps
 # These shorten the work, and leave every choice of a network as it is.
 SHORT = {
     **dict.fromkeys(("epochs", "head_epochs", "detector_epochs", "finder_epochs", "refiner_epochs"), 1),
-    **dict.fromkeys(("tuning_epochs", "least_steps", "trials", "finalists", "views"), 1),
+    **dict.fromkeys(("tuning_epochs", "epoch_steps", "least_steps", "trials", "finalists", "views"), 1),
     "batch_size": 2,
     "detector_batch_size": 2,
     "image_size": [80, 80],
