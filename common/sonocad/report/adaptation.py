@@ -35,6 +35,12 @@ def cautions(adaptation: Mapping[str, Any]) -> list[str]:
             "No tested scan has the disease, so nothing shows whether the adapted model misses it more often. "
             "Test the model on such scans with `sonocad evaluate`."
         )
+    missed = [one for one in adaptation["differences"] if one["figure"].endswith("_called_normal") and gain(one) < 0]
+    if missed:
+        found.append(
+            "The adapted model called more scans with the disease normal than the starting model did. That may be "
+            "chance, but look at those scans before you use it."
+        )
     if adaptation["start_unanswered"]:
         found.append(
             f"The starting model gave no answer for {adaptation['start_unanswered']} images, which count as its "
