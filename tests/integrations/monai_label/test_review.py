@@ -86,6 +86,7 @@ def test_a_viewers_points_become_clicks(scans):
     case = list_studies(scans, None)["0.png"]
     request = {"foreground": [[3, 4, 0]], "background": [[7.2, 8.7, 0]]}
     assert with_clicks(case, request).clicks == ((3, 4, True), (7, 9, False))
+    assert with_clicks(case, {"clicks": [[7, 9, 0], [3, 4, 1]]}).clicks == ((7, 9, False), (3, 4, True))
 
 
 def test_an_edit_outlasts_the_server_and_is_no_label_until_it_is_accepted(scans):

@@ -42,8 +42,11 @@ def with_region(case: Case, request: Mapping[str, Any], *, volumes: bool) -> Cas
 
 
 def with_clicks(case: Case, request: Mapping[str, Any]) -> Case:
-    """Give the case the request's `foreground` and `background` points as its clicks."""
+    """Give the case the request's `clicks`, which keep their order, and its `foreground` and `background` points."""
     clicks = []
+    if request.get("clicks"):
+        points = _numbers(request["clicks"], "`clicks` is a list of x y, then 1 to add or 0 to remove.", points=True)
+        clicks += [(int(x), int(y), all(adds)) for x, y, *adds in points.round().tolist()]
     for name in "foreground", "background":
         if request.get(name):
             points = _numbers(request[name], f"`{name}` is a list of points, each x y or x y z.", points=True)

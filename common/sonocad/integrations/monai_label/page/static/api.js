@@ -82,9 +82,8 @@ export const setOption = (what, name) => request(`/page/${what}`, { name }, { me
  * @returns {Promise<number[]>} The runs of that slice's mask.
  */
 export async function outline(id, slice, [x0, y0, x1, y1], clicks) {
-  /** @param {boolean} inside */
-  const points = (inside) => clicks.filter((click) => click.inside === inside).map(({ x, y }) => [x, y]);
-  const params = { roi: [x0, x1, y0, y1, slice, slice], foreground: points(true), background: points(false) };
+  const points = clicks.map(({ x, y, inside }) => [x, y, Number(inside)]);
+  const params = { roi: [x0, x1, y0, y1, slice, slice], clicks: points };
   const body = new URLSearchParams({ params: JSON.stringify({ ...params, result_extension: "runs" }) });
   return (await json("/infer/outline", { image: id, output: "json" }, { method: "POST", body })).runs;
 }
