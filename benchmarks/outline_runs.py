@@ -14,9 +14,10 @@ from sonocad.cohort.case import Box, Click
 from sonocad.images import load_image
 from sonocad.networks import Model
 from sonocad.progress import silent
+from sonocad.screen.reference import reference_mask
 from sonocad.studies.generalist.training_set import lesion_boxes
 from sonocad.training import Fit, fit_model
-from sonocad.transforms import ToGrey, reference_mask
+from sonocad.transforms import ToGrey
 
 ORGANS = {
     "thyroid": ("ddti",),

@@ -24,8 +24,8 @@ from sonocad.bundle.locate import READY
 from sonocad.bundle.run_format import FORMAT, METADATA, RECORD
 from sonocad.bundle.weights import WEIGHTS, save_tensors
 from sonocad.cohort import Case
-from sonocad.evaluation import score
 from sonocad.evaluation.outlines import score_outline
+from sonocad.evaluation.scoring import score
 from sonocad.files import file_digest, read_json, write_json
 from sonocad.inference import Prediction, predict_cases
 from sonocad.integrations.packs.figures import public_metrics

@@ -118,6 +118,10 @@ class BoxOutliner(Model):
         smooth = F.interpolate(logits, scale_factor=4, mode="bicubic")
         mask = np.zeros(scan.shape, bool)
         mask[y0:y1, x0:x1] = resample(smooth, frame[None], torch.tensor([covered]), (y1 - y0, x1 - x0))[0, 0] > 0
+        if not (clicks or mask.any()):
+            # Whoever draws a box says that something is in it.
+            centre = (box[0] + box[2]) // 2, (box[1] + box[3]) // 2, True
+            return self.outline(scan, box, [centre], engine=engine)
         # Two opposite clicks may lie closer together than the logits can tell apart.
         for x, y, is_foreground in clicks:
             mask[y, x] = is_foreground
