@@ -120,7 +120,8 @@ def export_bundle(
     defaults = read_json(configs / "train.json")
     trained = config.model_settings(model.fitted_sizes())
     # The user's text stays out, since MONAI would evaluate some of it. run.json has it.
-    reset = {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
+    reset = dict.fromkeys(TEXT_SETTINGS & config.content.keys())  # an overlay's own have no default
+    reset |= {key: defaults[key] for key in (OF_THE_MACHINE | TEXT_SETTINGS) & defaults.keys()}
     write_json(configs / "train.json", config.content | trained | reset)
     write_json(configs / "inference.json", read_json(configs / "inference.json") | trained)
     write_json(configs / "metadata.json", trained_metadata(config, model, metrics) | card.credits(config))

@@ -19,7 +19,7 @@ from joblib import Parallel, cpu_count, delayed, parallel_config
 from threadpoolctl import threadpool_limits
 
 from sonocad import __version__
-from sonocad.cohort import Case, Cohort, DataOptions, read_cohort
+from sonocad.cohort import Case, DataOptions, read_cohort
 from sonocad.cohort.case import number_cases
 from sonocad.cohort.failures import public_failure
 from sonocad.cohort.reader import TABLE_NAME
@@ -27,7 +27,6 @@ from sonocad.cohort.tables.table import column_key, own_names
 from sonocad.csv_file import as_text, open_csv
 from sonocad.errors import ImageError, Refusal
 from sonocad.files import atomic, write_json
-from sonocad.images.masks.choice import Choice
 from sonocad.progress import show_progress
 from sonocad.radiomics.cases import Plan, measure_row, plan_row
 from sonocad.radiomics.columns import feature_names
@@ -75,8 +74,6 @@ def write_features(
     if data.is_file() or (data / TABLE_NAME).is_file():  # `fold` is then copied like any other column
         options = replace(options, columns={"fold": "", **options.columns})
     cohort = read_cohort(data, options)
-    if not options.label:
-        _take_mask_values(cohort, mask_value)
     cases, record = cohort.cases, output.with_suffix(".settings.json")
     seconds = _second_outlines(data, options, cases, robustness.second_mask)
     icc_file = output.with_suffix(".icc.csv")
@@ -153,16 +150,6 @@ def write_features(
         for failure in failures[:_FAILURES_SHOWN]:
             logger.warning("- %s", failure)
     return len(failures)
-
-
-def _take_mask_values(cohort: Cohort, mask_value: int | str | None) -> None:
-    """In PyRadiomics's batch table, `Label` is the value to take from each row's mask, and no class."""
-    labels = [case.label for case in cohort.cases if case.label]
-    if {"Image", "Mask", "Label"} <= set(cohort.headers) and all(one.isdecimal() and int(one) for one in labels):
-        for case in cohort.cases:
-            if case.label:
-                choice = Choice.parse(mask_value)
-                case.mask_value = case.label + (":filled" if choice.filled else ":as-drawn" if choice.as_drawn else "")
 
 
 def _second_outlines(data: Path, options: DataOptions, cases: Sequence[Case], column: str | None) -> list[Case | None]:
