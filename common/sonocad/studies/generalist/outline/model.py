@@ -133,7 +133,8 @@ class BoxOutliner(Model):
         tokens = self.project(_remembered_tokens(self.encoder, engine, crop.view.tobytes(), self.crop_size))
         parts = tokens, crop.window, crop.pixels[None], crop.area
         pairs = [torch.stack([torch.as_tensor(part, device=device)] * 2) for part in parts]
-        both, hidden = self.box_decoder(Boxed(*pairs, torch.stack([frame, frame[[2, 1, 0, 3]]]).to(device)))
+        pairs.append(torch.stack([frame, frame[[2, 1, 0, 3]]]).to(device))
+        both, hidden = self.box_decoder(Boxed(*pairs))
         logits = _unmirror(both)
         places = ((torch.tensor(clicks).view(-1, 3)[:, :2] + 0.5 - frame[:2]) / (frame[2:] - frame[:2])).to(device)
         signs = torch.tensor([1.0 if is_foreground else -1.0 for _, _, is_foreground in clicks], device=device)
