@@ -125,8 +125,7 @@ def main() -> None:
     parser.add_argument("--picture", type=Path)
     options, for_the_server = parser.parse_known_args()
     cases = read_cohort(options.data.resolve()).cases
-    options.work.mkdir(parents=True)
-    (options.work / "scans").mkdir()
+    (options.work / "scans").mkdir(parents=True)
     rows = [["image", "spacing_mm"]]
     for number, case in enumerate(islice(cycle(cases), options.studies), 1):
         rows.append([f"scan-{number:04d}{case.image.suffix}", str(case.spacing_mm or "")])

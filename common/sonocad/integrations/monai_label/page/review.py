@@ -1,5 +1,6 @@
 """What the page shows of the studies. `static/types.js` describes the same shapes."""
 
+import gc
 import io
 import math
 from contextlib import suppress
@@ -146,6 +147,7 @@ class Review:
                 rows, columns = read_header(case.image).shape
                 box = Case(name="", image=case.image, where="", frame=case.frame, roi=(0, 0, columns, rows))
                 self.models[OUTLINE].predict(box)
+        gc.freeze()  # or a collection would go through all of PyTorch's objects while the reader waits
 
     @property
     def _drafts(self) -> Drafts | None:
