@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from unittest import mock
@@ -221,6 +222,23 @@ def test_a_resume_notices_a_change_in_another_slice(table, tmp_path):
     rows, volume = movable_rows(table), tmp_path / "volume.nii"
     first, config = rows[0] | {"image": volume, "mask": ""}, Config.load(locate_bundle("parotid_mri"), "train")
     assert identity(np.flipud) == identity(np.flipud) != identity(np.fliplr)
+
+
+def test_a_resume_notices_other_covariates_sites_and_radiomics_parameters(table, tmp_path):
+    def identity(**changes):
+        cases = [replace(first.cohort.cases[0], **changes), *first.cohort.cases[1:]]
+        return replace(first, cohort=replace(first.cohort, cases=cases)).identity
+
+    (parameters := tmp_path / "Params.yaml").write_text("setting: {binWidth: 25}")
+    settings = {"parameter_file": str(parameters), "covariates": ["Age"]}
+    config = Config.load(locate_bundle("gss"), "train", overlays=["radiomics"], overrides=settings)
+    first = plan.make_plan(config, table, [])
+    before, extra = identity(), first.cohort.cases[0].extra
+    assert identity(extra=extra | {"note": "read again"}) == before
+    assert identity(extra=extra | {"age": "101"}) != before
+    assert identity(site="elsewhere") != before
+    parameters.write_text("setting: {binWidth: 5}")
+    assert identity() != before
 
 
 @forks

@@ -30,6 +30,7 @@ from sonocad.cohort.dates import split_by_date
 from sonocad.cohort.folds import folds_by_column
 from sonocad.cohort.labels import spell_as_model
 from sonocad.cohort.structures import model_structures, undrawn_structures
+from sonocad.cohort.tables.table import column_key
 from sonocad.errors import Refusal
 from sonocad.files import file_digest
 from sonocad.runs.record import OF_THE_MACHINE, data_fingerprint
@@ -86,13 +87,17 @@ class Plan:
         cases = self.cohort.cases
         # The fingerprint knows one frame as it is displayed. A model may read the other slices, or more bits.
         files = [(case.file_digest, *map(file_digest, case.masks)) for case in cases]
+        columns = [*self.config["covariates"], *(["site"] if self.config.region == "outline" else [])]
+        cells = [[case.cell(column_key(column)) for column in columns] for case in cases]
+        parameter_file = self.config.content.get("parameter_file")
         return {
             **{
                 key: value
                 for key, value in self.config.content.items()
                 if key not in {*OF_THE_MACHINE, "subgroup", "reader"}
             },
-            "the data": [data_fingerprint(cases), hashlib.sha256(json.dumps(files).encode()).hexdigest()],
+            "the data": [data_fingerprint(cases), hashlib.sha256(json.dumps([files, cells]).encode()).hexdigest()],
+            "parameter_file": parameter_file and file_digest(Path(parameter_file)),
             "inference.json": read_stored(self.config.folder, "configs/inference.json"),
             "start_from": self.start and self.start.digest,
             "format": FORMAT,
