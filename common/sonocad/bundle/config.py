@@ -92,6 +92,11 @@ class Config:
         content, problems = _changed(folder, defaults, overlays, overrides)
         if workflow == "train" and isinstance(content["start_from"], str) and cls(folder, content).adapts:
             start = cls._of_start(content["start_from"])
+            if _network_class(start.content) != _network_class(content):
+                raise Refusal(
+                    f"The starting model is a {_network_class(start.content)}, and these settings train a "
+                    f"{_network_class(content)}. Use --overlay outline if you start from `outline`, and only then."
+                )
             inherited = _network_items(start.content)
             threshold = start._recorded_settings().get("threshold", defaults["threshold"])
             content, problems = _changed(folder, defaults | inherited | {"threshold": threshold}, overlays, overrides)
@@ -200,6 +205,10 @@ def _changed(
         except (ValueError, LookupError, TypeError):
             problems.append(unknown_setting(id, defaults))
     return content, problems
+
+
+def _network_class(content: Mapping[str, Any]) -> str:
+    return content["network_def"]["_target_"].rpartition(".")[2]
 
 
 def _network_items(content: Mapping[str, Any]) -> dict[str, Any]:

@@ -118,6 +118,11 @@ def test_predict_evaluate_and_pack_take_it(served, case, tmp_path):
     assert "Zhao et al." in card and "after each click" in card
 
 
+def test_starting_from_it_without_the_overlay_is_refused_with_the_remedy(small_cohort, tmp_path):
+    said = sonocad("train", "generalist", small_cohort, "-o", tmp_path, "--start-from=outline", status=2)
+    assert "Use --overlay outline" in said
+
+
 def test_the_overlay_continues_from_it(tmp_path):
     table = simulate_cohort(tmp_path / "cases", target="lesion", patients=10, images_per_patient=1, shape=(96, 128))
     table = write_rows(tmp_path / "cases.csv", movable_rows(table))
