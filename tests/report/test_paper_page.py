@@ -10,6 +10,7 @@ from sonocad.inference.combined import CLINICAL, IMAGING
 from sonocad.report import write_report
 from sonocad.report.galleries import galleries
 from sonocad.report.methods import Method
+from sonocad.report.paper_wording import cautions
 from sonocad.report.workbook import write_workbook
 from sonocad.runs.report_data import Analysis, ReportData
 from sonocad.training.covariates import fit_combined
@@ -55,6 +56,14 @@ def test_grades_without_a_positive_class_get_covariates_and_readers_class_by_cla
     ratios = {row["Odds ratio"]: float(row["Alone"]) for row in read_rows(tmp_path / "tables" / "odds-ratios.csv")}
     assert ratios["ssa, per doubling (0)"] < 1 < ratios["ssa, per doubling (2)"]
     assert {row["Weights"] for row in read_rows(tmp_path / "tables" / "agreement.csv")} == {"quadratic"}
+
+
+def test_a_covariate_whose_other_category_is_too_rare_to_learn_from_is_among_the_worries():
+    columns = {"age": np.arange(20), "smoker": ["yes"] * 4 + ["no"] * 16}
+    cases = cases_with(list(TWO.classes) * 10, **columns)
+    model = fit_combined(list(columns), cases, cases, np.full((20, 2), 0.5), task=TWO, threshold=0.5)
+    worries = " ".join(cautions({"covariates": {"model": asdict(model)}}))
+    assert "nothing from smoker" in worries and "nothing from age" not in worries
 
 
 def test_a_caption_gives_the_wrong_call(small_cohort, tmp_path):

@@ -79,6 +79,8 @@ def cautions(metrics: Mapping[str, Any]) -> Iterator[str]:
         terms, patients = sum(len(one["means"]) for one in model["variables"]), model["patients"]["combined"]
         if patients < LEAST_PATIENTS_PER_TERM * (terms + 1):
             yield f"The combined model learnt {terms + 1} weights from only {patients} patients, so they are uncertain."
+        for column in (one["column"] for one in model["variables"] if not one["means"]):
+            yield f"The saved model learnt nothing from {column}, since too few training patients differ in it."
     for column, reader in metrics.get("readers", {}).get("each", {}).items():
         if reader["unlisted"]:
             yield f"{reader['unlisted']} images are left out for {column}, since their score is not in the given order."
