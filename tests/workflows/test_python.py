@@ -100,6 +100,12 @@ def test_a_bad_image_raises_alone_and_costs_only_its_own_result_in_a_list(model,
     assert fine.predicted and fine.error is None
 
 
+def test_a_bfloat16_tensor_and_a_roi_as_a_tensor_are_read(model, scan):
+    pixels, roi = np.asarray(Image.open(scan).convert("L")), (5, 5, 40, 40)
+    result = model.predict(torch.tensor(pixels).bfloat16(), roi=torch.tensor(roi))
+    assert result.probabilities == model.predict(pixels, roi=roi).probabilities
+
+
 def test_a_covariate_that_the_model_lacks_is_refused(model, scan):
     with pytest.raises(sonocad.Refusal, match="no covariate 'age'"):
         model.predict(scan, covariates={"age": 54})

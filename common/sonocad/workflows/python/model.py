@@ -82,7 +82,7 @@ class TrainedModel:
         paths = [source.path if isinstance(source, InMemory) else source for source in given]
         if not paths:
             return []
-        box = None if roi is None else " ".join(map(str, roi))
+        box = None if roi is None else " ".join(map(str, np.ravel(roi)))
         cells = {**(covariates or {}), "spacing_mm": spacing_mm, "roi": box, "frame": frame}
         cells = {column: str(value) for column, value in cells.items() if value is not None}
         if cells and any(map(is_table, paths)):
@@ -138,6 +138,8 @@ def _source(scan: Any) -> Path | InMemory:
         return hold_data_frame(scan)
     if isinstance(scan, Image.Image):
         return InMemory("image", as_array(scan))
+    if isinstance(scan, torch.Tensor) and scan.dtype == torch.bfloat16:  # NumPy has no such type.
+        scan = scan.float()
     if isinstance(scan, np.ndarray | torch.Tensor):
         return InMemory("array", np.array(scan.numpy(force=True) if isinstance(scan, torch.Tensor) else scan))
     raise Refusal(f"A scan is of the type {type(scan).__name__}. Give a path, an array, a PIL image or a list of them.")
