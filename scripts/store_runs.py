@@ -71,7 +71,9 @@ def store(name: str, overlays: list[str], folder: Path) -> None:
     scans = simulate_cohort(
         folder / "scans", **config["simulated"] | {"seed": 1, "patients": 6, "images_per_patient": 1}
     )
-    predict(Config.load(run, "inference", overrides={"output_dir": folder / "predicted"}), [scans])
+    # Integer arithmetic differs between CPUs.
+    exact = {"engine": "float32"} if "engine" in config.content else {}
+    predict(Config.load(run, "inference", overrides={"output_dir": folder / "predicted"} | exact), [scans])
     for pictures in "run/simulated", "run/overlays", "run/plots", "predicted/overlays":
         shutil.rmtree(folder / pictures, ignore_errors=True)
     (run / "report.html").unlink()

@@ -15,6 +15,7 @@ import openpyxl
 import pytest
 from PIL import Image
 
+from sonocad.bundle.locate import READY
 from sonocad.cohort import simulate_cohort
 from tests.cohort.exports import dicom
 from tests.integrations.monai_label.server import ENVIRONMENTS
@@ -100,6 +101,8 @@ def run_sonocad(command, *words):
         if words[0] == "generalist" and "--start-from" in words:  # The network's settings are the starting model's.
             short = [f"--set={name}" for name in ("views=2", "least_steps=1", "fold_count=2", "check_scope=false")]
         words += (*short, "--folds=0")
+    if command in ("predict", "evaluate") and (READY / words[0]).is_dir() and words[0] != "outline":
+        words += ("--set=check_scope=false",)  # The scans here are simulated.
     if command == "label":
         words += ("--set-up-only", f"--environment={ENVIRONMENTS}")
     if command == "features" or ("-o" in words and command == "predict"):
