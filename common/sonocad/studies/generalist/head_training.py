@@ -25,6 +25,8 @@ SURROUNDINGS_WEIGHT = 0.5
 PENALTY, PENALTY_WITHOUT_OUTLINES = 2.0, 0.3
 MOST_MISSED_LESIONS, MOST_MISSED_POSITIVES = 0.075, 0.04
 """The shares of held-out scans that the threshold for "no lesion" may lose."""
+UNFAMILIAR_CAUTION = 2.0
+"""Lesions score lower on a new scanner, so the odds of its threshold are divided by this."""
 CAUTION_LESIONS = 30
 """Few local lesions cannot show how faint some are. With this many, an adapted threshold's odds are halved."""
 SCOPE_SCANS = 300
@@ -143,10 +145,11 @@ def _fit_decisions(
         limits = [present[present >= 0].float().mean(), chances[present == 1].quantile(MOST_MISSED_LESIONS)]
         if positive.any():
             limits.append(chances[positive].quantile(MOST_MISSED_POSITIVES))
-        limit = torch.tensor(min(map(float, limits)))
+        caution = UNFAMILIAR_CAUTION if index else 1.0
         if network.adapted:
-            limit = (limit.logit() - torch.log1p(CAUTION_LESIONS / (present == 1).sum())).sigmoid()
-        network.presence_thresholds[index] = limit
+            caution *= 1 + CAUTION_LESIONS / int((present == 1).sum())
+        limit = min(map(float, limits))
+        network.presence_thresholds[index] = limit / (limit + caution * (1 - limit))
 
 
 def _fit_scope(data: TrainingSet) -> None:
