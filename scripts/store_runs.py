@@ -7,6 +7,7 @@ A ResNet alone would take 45 MB. So during training each large tensor is made to
 compresses to little. The models are poor for it, but their files and steps are those of real runs.
 """
 
+import os
 import shutil
 import sys
 import tarfile
@@ -77,6 +78,9 @@ def store(name: str, overlays: list[str], folder: Path) -> None:
     for pictures in "run/simulated", "run/overlays", "run/plots", "predicted/overlays":
         shutil.rmtree(folder / pictures, ignore_errors=True)
     (run / "report.html").unlink()
+    (folder / "predicted" / "gallery.html").unlink()
+    for file in [*folder.rglob("*.csv"), *folder.rglob("*.json")]:
+        file.write_bytes(file.read_bytes().replace(os.fsencode(folder), b"/stored"))
     with atomic(STORE / f"{name}.tar.xz") as path, tarfile.open(path, "w:xz") as archive:
         for entry in sorted(folder.iterdir()):
             archive.add(entry, entry.name, filter=_ownerless)

@@ -4,7 +4,7 @@ import shutil
 import socket
 from unittest import mock
 
-from sonocad.studies.generalist import encoder
+from sonocad.studies.generalist import backbone
 from tests.support import answers, read_rows, sonocad, write_rows
 
 PRIVATE_FILES = {"predictions.csv", "gallery.html", "report_data.json", "trained_on.json"}
@@ -27,7 +27,7 @@ def test_it_trains_and_predicts_offline_and_only_private_files_name_anyone(train
         tmp_path / "data" / "new.csv", [*read_rows(tested), rows[0] | {"image": folder / "PLANTEDbroken.png"}]
     )
     out, overlays = tmp_path / "out", [f"--overlay={name}" for name in trained.overlays]
-    encoder._pretrained.cache_clear()
+    backbone.pretrained_transformer.cache_clear()
     with mock.patch.object(socket, "getaddrinfo") as look_up, mock.patch.object(socket.socket, "connect") as connect:
         look_up.side_effect = connect.side_effect = OSError("offline")
         log = sonocad("train", trained.bundle, table, "-o", out / "run", "--folds=0", *overlays)

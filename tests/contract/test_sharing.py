@@ -83,7 +83,9 @@ def generalist(model, image):
         tokens = model.encoder.runner(side, "float32")(pixels.numpy())
         yield f"{view}_encoder", pixels, [tokens]
         patches = tokens[:, 1:].unflatten(1, (side // 14, side // 14))
-        yield name, patches, [decoders((16 * decoders.projection(patches)).expand(3, -1, -1, -1, -1)).mean(0)]
+        components = 16 * decoders.projection(patches)
+        centred = components - components.mean((1, 2), keepdim=True)
+        yield name, patches, [decoders(centred.expand(3, -1, -1, -1, -1)).mean(0)]
 
 
 def synovitis(model, image):

@@ -31,7 +31,8 @@ def vendored_package(bundle: Path) -> Path | None:
 
 def sources(name: str, package: Path = PACKAGE) -> dict[str, str]:
     """By relative path, the files that a bundle's configs need of `package`, as they read under another name."""
-    files = sorted(file.relative_to(package) for kind in ("py", "jinja", "json") for file in package.rglob(f"*.{kind}"))
+    kinds = "py", "jinja", "js", "json"
+    files = sorted(file.relative_to(package) for kind in kinds for file in package.rglob(f"*.{kind}"))
     return {
         file.as_posix(): rename((package / file).read_text(encoding="utf-8"), name)
         for file in files

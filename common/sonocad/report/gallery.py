@@ -67,7 +67,7 @@ def _thumbnail(case: Case) -> str | None:
     """For a scan without an overlay, as from a model that only classifies."""
     with suppress(ImageError):
         pixels = load_image(case.image, case.frame).display()
-    picture = Image.fromarray(pixels[0] if len(pixels) == 1 else np.moveaxis(pixels, 0, -1))
+        picture = Image.fromarray(pixels[0] if len(pixels) == 1 else np.moveaxis(pixels, 0, -1))
         picture.thumbnail(_THUMBNAIL)
         return jpeg_url(picture)
     return None
