@@ -96,7 +96,7 @@ def harmonicss(runs: Runs) -> None:
 
 
 def finetune(runs: Runs) -> None:
-    report(runs.train("busi-finetune", runs.data / "busi", "--folds=0", "--overlay=finetune"))
+    report(runs.train("ddti-finetune", runs.data / "ddti", "--folds=0", "--overlay=finetune"))
 
 
 PARTS: dict[str, Callable[[Runs], None]] = {
