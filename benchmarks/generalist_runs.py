@@ -47,8 +47,8 @@ def mask_pairs(folder: Path, cases: list[dict[str, str]]) -> Iterator[tuple[dict
     """Each of `cases` that a run has predicted: its row of predictions.csv, its predicted mask and its reference."""
     references = {case["image"]: case["mask"] for case in cases}
     for row in read_rows(folder / "predictions.csv"):
-        if row["image"] in references:
-            masks = [np.asarray(Image.open(path).convert("L")) > 0 for path in references[row["image"]].split("|")]
+        if row["image_file"] in references:
+            masks = [np.asarray(Image.open(path).convert("L")) > 0 for path in references[row["image_file"]].split("|")]
             reference = np.any(masks, 0)
             yield row, np.asarray(Image.open(folder / row["mask"])) > 0 if row["mask"] else reference & False, reference
 
