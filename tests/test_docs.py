@@ -58,7 +58,8 @@ def desk(tmp_path_factory):
         table = simulate_cohort(
             desk / name, target="lesion", patients=patients, images_per_patient=1, shape=(64, 80), seed=patients
         )
-        write_rows(desk / f"{name}.csv", rows := movable_rows(table))
+        rows = [row | {"reader2": row["mask"]} for row in movable_rows(table)]
+        write_rows(desk / f"{name}.csv", rows)
     (desk / "my_scans").mkdir()
     own = list(enumerate(movable_rows(desk / "cases.csv")))
     for (number, row), (column, end) in product(own, [("image", ""), ("mask", "_mask")]):

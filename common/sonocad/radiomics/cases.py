@@ -12,6 +12,7 @@ from sonocad.cohort import Case
 from sonocad.errors import ImageError
 from sonocad.images import load_mask, read_header
 from sonocad.images.faults import reading
+from sonocad.images.itk_files import readable
 from sonocad.images.load import decode_once, frame_index
 from sonocad.images.masks import covers_volume, drawn_frame
 from sonocad.images.scan import Decoded
@@ -136,11 +137,12 @@ def _itk_geometry(path: Path, shape: tuple[int, ...]) -> _Geometry | None:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
-    try:
-        reader.ReadImageInformation()
-    except RuntimeError:
-        return None
+    with readable(path) as name:
+        reader.SetFileName(name)
+        try:
+            reader.ReadImageInformation()
+        except RuntimeError:
+            return None
     if reader.GetSize() != shape[::-1]:
         return None
     return _Geometry(reader.GetSpacing()[::-1], Placement(reader.GetOrigin(), reader.GetDirection()))

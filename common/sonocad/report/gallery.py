@@ -43,7 +43,7 @@ def _card(folder: Path, case: Case, prediction: Prediction, task: Task) -> dict[
         "name": _printable(name),
         "code": case.code,
         "overlay": overlay,
-        "picture": overlay or (None if case.fault else _thumbnail(case)),
+        "picture": overlay or (None if case.fault or prediction.excluded else _thumbnail(case)),
         "predicted": prediction.predicted,
         "label": case.label,
         "error": _printable(prediction.error or ""),

@@ -118,7 +118,8 @@ def test_a_mask_does_not_stand_in_for_the_roi(run, rows, tmp_path):
 
 def test_a_failed_contour_is_reported_for_its_case_and_stays_in_the_figures(rows, tmp_path):
     for level in 90, 91:
-        (flat := Image.new("L", (128, 96), level)).putpixel((0, 0), 0)  # A wholly blank one is refused.
+        (flat := Image.new("L", (128, 96), level)).putpixel((0, 0), 0)  # One with fewer than three values is refused.
+        flat.putpixel((1, 0), 1)
         flat.save(tmp_path / f"{level}.png")
     rows = [row | {"fold": index // 2 % 2} for index, row in enumerate(rows)]
     rows[0]["image"], rows[2]["image"] = "90.png", "91.png"

@@ -47,5 +47,5 @@ def large_files(files: Mapping[str, bytes], url: str | None) -> list[dict[str, s
     return [
         {"path": path, "url": url or "", "hash_val": hashlib.sha256(content).hexdigest(), "hash_type": "sha256"}
         for path, content in files.items()
-        if len(content) > LARGEST_FILE
+        if path.startswith("models/") and len(content) > LARGEST_FILE
     ]
