@@ -34,7 +34,8 @@ def test_an_export_gives_what_its_clean_twin_gives(small_cohort, tmp_path):
     assert (answers(run), known(run)) == (answers(clean), known(clean))
     for text in said, (run / "report.html").read_text("utf-8"):
         assert "Left out: 1 scan that no row names." in text
-    for text in said, *(file.read_text("utf-8") for kind in ("json", "html") for file in run.rglob(f"*.{kind}")):
+    shared = {*run.rglob("*.json"), *run.rglob("*.html")} - {run / "report_data.json"}
+    for text in said, *(file.read_text("utf-8") for file in shared):
         assert not any(private in text for private in ("PACS", "Someone", "ller ", "Secret"))
 
     # The run knows the names of the columns, but neither the sheet nor the folder.

@@ -52,8 +52,8 @@ def train(tmp_path):
 def test_a_run_holds_the_designed_files(tiny_run, small_cohort):
     rows, table = read_rows(tiny_run / "predictions.csv"), read_rows(small_cohort)
     assert ",".join(column for column in rows[0] if "_mm" not in column) == (
-        "image,frame,predicted,p_benign,p_malignant,mask,box,box_score,error,label,counted_as,patient,fold,case,note,"
-        "image_file"
+        "image,frame,predicted,p_benign,p_malignant,mask,box,box_score,error,dice,label,counted_as,patient,fold,case,"
+        "note,image_file,roi,site,date"
     )
     assert [(row["image"], row["patient"]) for row in rows] == [(row["image"], row["patient"]) for row in table]
     assert len({(row["patient"], row["fold"]) for row in rows}) == 12
