@@ -67,7 +67,7 @@ def test_a_pack_predicts_like_its_run_with_only_its_requirements(pack, trained, 
 def test_code_outside_the_package_cannot_be_packed(trained, tmp_path):
     if trained.bundle in SHIPPED:
         pytest.skip("its code is in the package")
-    assert "carries only sonocad's code" in sonocad("pack", trained.run, "-o", tmp_path / "packs", status=2)
+    assert "holds only sonocad's code" in sonocad("pack", trained.run, "-o", tmp_path / "packs", status=2)
     assert "no neural network" in sonocad("onnx", trained.run, "-o", tmp_path / "onnx", status=2)
     assert not list(tmp_path.iterdir())
 

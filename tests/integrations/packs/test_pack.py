@@ -118,8 +118,8 @@ def test_packs_of_two_versions_each_run_their_own_code_in_one_process(pack, othe
         file.name for file in sorted(vendored_package(pack).iterdir()) if file.name != "__pycache__"
     ]
     edited = shutil.copytree(pack, tmp_path / "edited")
-    (vendored_package(edited) / "networks" / "gss.py").write_text("")
-    said = clean_python(pack, tmp_path)("-c", TWO_PACKS, table, pack, other_version, pack, edited, status=1)
+    (vendored_package(edited) / "networks" / "model.py").write_text("")
+    said = clean_python(pack, tmp_path)("-c", TWO_PACKS, table, pack, other_version, pack, edited, status=2)
     assert "which Python has already imported" in said and not (tmp_path / "3").exists()
     first, other, again = (answers(tmp_path / str(number)) for number in range(3))
     assert first == again != other
