@@ -39,8 +39,15 @@ def measure(job: str, folder: Path, checkout: Path, environment: dict[str, str],
         folder.mkdir(parents=True)
         # The first start also compiles and converts, which a user meets only once.
         first = arguments("one", options.data, folder / "first", options.release, 1)
-        run(first, checkout, environment, folder / "first.log")
+        run(
+            first + ([] if checkout == options.release else ["--set=engine=int8"]),
+            checkout,
+            environment,
+            folder / "first.log",
+        )
         command = arguments(job, options.data, folder, options.release, options.scans)
+        if command[0] == "predict" and checkout != options.release:
+            command.append("--set=engine=int8")  # A stored model keeps its exact arithmetic unless it is told.
         result.write_text(json.dumps(run(command, checkout, environment, folder / "log")))
         shutil.rmtree(folder / "features", ignore_errors=True)
     return json.loads(result.read_text())

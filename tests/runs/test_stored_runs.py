@@ -47,7 +47,7 @@ def test_it_opens_whole_and_predicts_as_it_did(file, float32, tmp_path):
     with tarfile.open(file) as archive:
         archive.extractall(tmp_path, filter="data")
     then, now = tmp_path / "predicted", tmp_path / "now"
-    exact = ["--set=engine=float32"] if file.name.startswith("generalist") else []
+    exact = ["--set=engine=float32"] if file.match("format-2/generalist*") else []
     sonocad("predict", tmp_path / "run", tmp_path / "scans" / "cases.csv", "-o", now, *exact)
     for old, new in zip(read_rows(then / "predictions.csv"), read_rows(now / "predictions.csv"), strict=True):
         assert (old["predicted"], old["box"], old["error"]) == (new["predicted"], new["box"], new["error"])

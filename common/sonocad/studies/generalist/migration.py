@@ -8,6 +8,8 @@ from sonocad.files import read_json
 
 _OLD, _NEW = "sonocad.training.generalist", "sonocad.studies.generalist"
 _ADDED = {"engine": "auto", "check_scope": False, "roi_steers": False}
+_EXACT = {"engine": "float32"}
+"""Heads that never saw 8-bit features score them a little differently, which would move calls near the threshold."""
 _STAGES = "tunes", "outlines", "stages", "stage", "training_set", "fit_projection", "fit_heads", "tuning"
 
 
@@ -60,7 +62,12 @@ MIGRATION = Migration(
         "crop_expert": "crop_head",
         "usual": "novelty",
     },
-    added={"train": _ADDED | {"structures": {}}, "inference": _ADDED, "evaluate": {"structures": {}}},
+    added={"train": _ADDED | {"structures": {}}, "inference": _ADDED | _EXACT, "evaluate": {"structures": {}}},
     state=_state,
-    files={"train": _train, "inference": _inference, "model": _inference, "metadata": _metadata},
+    files={
+        "train": _train,
+        "inference": _inference,
+        "model": lambda settings: _EXACT | _inference(settings),
+        "metadata": _metadata,
+    },
 )
