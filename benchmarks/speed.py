@@ -37,17 +37,14 @@ def measure(job: str, folder: Path, checkout: Path, environment: dict[str, str],
     if not result.is_file():
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
+        # A stored model keeps its exact arithmetic unless it is told. The release has no such setting.
+        int8 = [] if checkout == options.release else ["--set=engine=int8"]
         # The first start also compiles and converts, which a user meets only once.
         first = arguments("one", options.data, folder / "first", options.release, 1)
-        run(
-            first + ([] if checkout == options.release else ["--set=engine=int8"]),
-            checkout,
-            environment,
-            folder / "first.log",
-        )
+        run([*first, *int8], checkout, environment, folder / "first.log")
         command = arguments(job, options.data, folder, options.release, options.scans)
-        if command[0] == "predict" and checkout != options.release:
-            command.append("--set=engine=int8")  # A stored model keeps its exact arithmetic unless it is told.
+        if command[0] == "predict":
+            command += int8
         result.write_text(json.dumps(run(command, checkout, environment, folder / "log")))
         shutil.rmtree(folder / "features", ignore_errors=True)
     return json.loads(result.read_text())
